@@ -1,0 +1,197 @@
+use crate::{
+    Error, Response, Settings,
+    flight::Flights,
+    renewal::Renewals,
+    response,
+    sweeper::Schedule,
+    telemetry::{self, Call},
+};
+use idem_store::{Bytes, Id, IdempotencyStore, Record, StoreError, StoreErrorKind, Update};
+use std::{
+    fmt,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, AtomicU32, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+use tokio::{
+    runtime::Handle,
+    sync::watch,
+    time::{Instant, timeout_at},
+};
+use tokio_util::task::TaskTracker;
+
+/// The engine. Make one per store and process, and clone it freely.
+///
+/// It renews leases and sweeps on the tokio runtime that it is used from, until the last clone
+/// and the last claim are dropped.
+pub struct Idempotency<S> {
+    pub(crate) store: Arc<S>,
+    pub(crate) engine: Arc<Engine>,
+}
+
+/// What claiming a key leads to.
+#[derive(Debug)]
+#[must_use]
+pub enum Begin<T, Fresh> {
+    /// The work was done before, with this response.
+    Replay(T),
+    /// The key is yours. Do the work, then complete the claim.
+    Fresh(Fresh),
+}
+
+impl<Fresh> Begin<Bytes, Fresh> {
+    pub(crate) fn decode<T: Response>(self) -> Result<Begin<T, Fresh>, Error> {
+        Ok(match self {
+            Self::Replay(stored) => Begin::Replay(response::decode(stored)?),
+            Self::Fresh(fresh) => Begin::Fresh(fresh),
+        })
+    }
+}
+
+impl<S: IdempotencyStore> Idempotency<S> {
+    /// An engine with the default [`Settings`].
+    pub fn new(store: S) -> Self {
+        let store = Arc::new(store);
+        let shared = Arc::new(Shared {
+            store: store.clone(),
+            flights: Flights::default(),
+            renewals: Renewals::default(),
+            schedule: watch::Sender::new(Schedule::default()),
+            writes: TaskTracker::new(),
+            chores_running: Arc::default(),
+            blocking_claims: AtomicU32::new(0),
+        });
+        shared.start_chores();
+        Self { store, engine: Arc::new(Engine { shared, settings: Settings::DEFAULT }) }
+    }
+
+    /// A handle on the same engine with other settings, for the whole program or one operation.
+    ///
+    /// ```
+    /// # use idem_core::{Idempotency, MemoryStore};
+    /// # use std::time::Duration;
+    /// let idem = Idempotency::new(MemoryStore::new());
+    /// let payments = idem.configure(|settings| settings.wait(Duration::ZERO).resume(true))?;
+    /// # Ok::<(), idem_core::Error>(())
+    /// ```
+    pub fn configure(&self, change: impl FnOnce(Settings) -> Settings) -> Result<Self, Error> {
+        let settings = change(self.engine.settings).checked()?;
+        let engine = Arc::new(Engine { shared: self.engine.shared.clone(), settings });
+        Ok(Self { store: self.store.clone(), engine })
+    }
+
+    /// The store.
+    pub fn store(&self) -> &S {
+        &self.store
+    }
+
+    /// The response that a key holds, without claiming it and whatever its fingerprint.
+    pub async fn response<T: Response>(&self, id: &Id) -> Result<Option<T>, Error> {
+        let record = self.engine.get(id).await?;
+        let stored = record.as_ref().and_then(crate::machine::response);
+        stored.cloned().map(response::decode).transpose()
+    }
+
+    /// Waits for the writes that idem is finishing in the background, such as a response that the
+    /// store could not take at first. Call it at shutdown, under a timeout of your choice.
+    pub async fn drain(&self) {
+        self.engine.shared.writes.close();
+        self.engine.shared.writes.wait().await;
+    }
+}
+
+impl<S> Clone for Idempotency<S> {
+    fn clone(&self) -> Self {
+        Self { store: self.store.clone(), engine: self.engine.clone() }
+    }
+}
+
+impl<S> fmt::Debug for Idempotency<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Idempotency")
+            .field("settings", &self.engine.settings)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A handle without the store's type.
+pub(crate) struct Engine {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) settings: Settings,
+}
+
+/// What all handles on an engine have in common.
+pub(crate) struct Shared {
+    pub(crate) store: Arc<dyn IdempotencyStore>,
+    pub(crate) flights: Flights,
+    pub(crate) renewals: Renewals,
+    pub(crate) schedule: watch::Sender<Schedule>,
+    pub(crate) writes: TaskTracker,
+    chores_running: Arc<AtomicBool>,
+    pub(crate) blocking_claims: AtomicU32,
+}
+
+impl Shared {
+    /// An engine can be built outside a runtime and can outlive one, so each claim checks.
+    pub(crate) fn start_chores(self: &Arc<Self>) {
+        struct Running(Arc<AtomicBool>);
+        impl Drop for Running {
+            fn drop(&mut self) {
+                self.0.store(false, SeqCst);
+            }
+        }
+
+        if !self.chores_running.load(SeqCst)
+            && let Ok(runtime) = Handle::try_current()
+            && !self.chores_running.swap(true, SeqCst)
+        {
+            let running = Running(self.chores_running.clone());
+            let shared: Weak<Self> = Arc::downgrade(self);
+            let renewing = self.renewals.watch(shared.clone());
+            runtime.spawn(crate::sweeper::run(shared, self.schedule.subscribe()));
+            runtime.spawn(async move {
+                let _running = running;
+                renewing.await
+            });
+        }
+    }
+}
+
+impl Engine {
+    /// Bounds and measures one store call.
+    pub(crate) async fn call<T>(
+        &self,
+        call: Call,
+        future: impl Future<Output = Result<T, StoreError>>,
+    ) -> Result<T, StoreError> {
+        self.call_within(self.settings.store_timeout, call, future).await
+    }
+
+    pub(crate) async fn call_within<T>(
+        &self,
+        limit: Duration,
+        call: Call,
+        future: impl Future<Output = Result<T, StoreError>>,
+    ) -> Result<T, StoreError> {
+        let started = Instant::now();
+        let result = timeout_at(started + limit, future).await.unwrap_or_else(|_| {
+            let kind = match call {
+                Call::Commit => StoreErrorKind::CommitUnknown,
+                _ => StoreErrorKind::Unavailable,
+            };
+            Err(StoreError::new(kind, format!("the store did not answer within {limit:?}")))
+        });
+        telemetry::store_call(call, started.elapsed(), result.is_err());
+        result
+    }
+
+    pub(crate) async fn get(&self, id: &Id) -> Result<Option<Record>, StoreError> {
+        self.call(Call::Get, self.shared.store.get(id)).await
+    }
+
+    pub(crate) async fn update(&self, update: &Update) -> Result<bool, StoreError> {
+        self.call(Call::Update, self.shared.store.update(update)).await
+    }
+}

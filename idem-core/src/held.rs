@@ -1,0 +1,265 @@
+//! A claim that this process holds, and the write that it owes the store if it is dropped.
+
+use crate::{
+    Attempt, Error,
+    engine::Engine,
+    flight::Seen,
+    machine::{self, Exit, Prior},
+    renewal::Renewal,
+    telemetry,
+};
+use idem_store::{Bytes, Change, Claim, Condition, Fingerprint, Hold, Token, Update};
+use std::{sync::Arc, time::Duration};
+use tokio::{
+    runtime::Handle,
+    time::{Instant, sleep},
+};
+
+/// While a store is down, every failed claim wants to be given back. Past this many, they are
+/// left to lapse. Responses are never given up for room.
+const MAX_BACKGROUND_WRITES: usize = 10_000;
+
+/// One caller's stake in a key, from before its claim is sent.
+pub(crate) struct Owner {
+    pub(crate) engine: Arc<Engine>,
+    /// Its owner is the current token, which changes with each checkpoint.
+    pub(crate) claim: Arc<Claim>,
+    pub(crate) prior: Prior,
+    pub(crate) number: u32,
+    has_checkpoint: bool,
+    /// The token under which it entered the key's flight, until it has left.
+    leader: Option<Token>,
+    renewing: bool,
+    owed: Owed,
+}
+
+enum Owed {
+    Nothing,
+    /// The work has not started, and the claim may or may not reach the store.
+    GiveBack,
+    Exit(Exit),
+    Response(Bytes),
+}
+
+impl Owner {
+    pub(crate) fn new(engine: Arc<Engine>, claim: Arc<Claim>) -> Self {
+        Self {
+            engine,
+            leader: Some(claim.owner),
+            claim,
+            prior: Prior::Nothing,
+            number: 1,
+            has_checkpoint: false,
+            renewing: false,
+            owed: Owed::Nothing,
+        }
+    }
+
+    pub(crate) fn give_back_on_drop(&mut self, give_back: bool) {
+        self.owed = if give_back { Owed::GiveBack } else { Owed::Nothing };
+    }
+
+    pub(crate) fn report(&self, seen: Seen) {
+        if let Some(leader) = self.leader {
+            self.engine.shared.flights.report(&self.claim.id, leader, seen);
+        }
+    }
+
+    /// Hands a committed response to the duplicates that wait in this process.
+    pub(crate) fn publish(&mut self, fingerprint: Fingerprint, response: &Bytes) {
+        self.leave(Some((fingerprint, response)));
+    }
+
+    fn leave(&mut self, done: Option<(Fingerprint, &Bytes)>) {
+        if let Some(leader) = self.leader.take() {
+            self.engine.shared.flights.leave(&self.claim.id, leader, done);
+        }
+    }
+
+    fn stop_renewing(&mut self) {
+        if std::mem::take(&mut self.renewing) {
+            self.engine.shared.renewals.stop(self.claim.owner);
+        }
+    }
+
+    pub(crate) fn terms(&self) -> Hold {
+        machine::hold(&self.claim, self.number)
+    }
+
+    pub(crate) fn update(&self, change: Change) -> Update {
+        let untouched = self.prior == Prior::Nothing;
+        let (id, condition) = (self.claim.id.clone(), Condition::Owner(self.claim.owner));
+        Update { id, condition, change, origin: untouched.then(|| self.claim.clone()) }
+    }
+
+    pub(crate) fn completion(&self, response: Bytes) -> Change {
+        Change::Complete { response, retention: self.engine.settings.retention }
+    }
+
+    fn exit(&self, exit: Exit) -> Update {
+        self.update(machine::exit(exit, self.prior, self.has_checkpoint, self.terms()))
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.leave(None);
+        let settings = &self.engine.settings;
+        let (update, patience) = match &self.owed {
+            Owed::Nothing => return self.stop_renewing(),
+            Owed::GiveBack => (self.exit(Exit::Release), settings.lease),
+            Owed::Exit(exit) => (self.exit(*exit), settings.lease),
+            Owed::Response(response) => {
+                let patience = settings.retention.max(settings.lease);
+                (self.update(self.completion(response.clone())), patience)
+            }
+        };
+        if matches!(self.owed, Owed::Exit(Exit::Abandon)) {
+            telemetry::abandoned(&update.id);
+        }
+        let is_response = matches!(self.owed, Owed::Response(_));
+        let has_room = is_response || self.engine.shared.writes.len() < MAX_BACKGROUND_WRITES;
+        let Some(runtime) = Handle::try_current().ok().filter(|_| has_room) else {
+            return self.stop_renewing();
+        };
+        // A response that waits for the store keeps its lease, in an owner that owes nothing.
+        let mut heir = Self::new(self.engine.clone(), self.claim.clone());
+        (heir.leader, heir.renewing) = (None, self.renewing);
+        if !is_response {
+            heir.stop_renewing();
+        }
+        let may_arrive_late = matches!(self.owed, Owed::GiveBack);
+        let writing = async move { persist(&heir.engine, update, patience, may_arrive_late).await };
+        self.engine.shared.writes.spawn_on(writing, &runtime);
+    }
+}
+
+/// Repeats a write until the store answers or `patience` runs out.
+async fn persist(engine: &Engine, update: Update, patience: Duration, may_arrive_late: bool) {
+    const LATE_CLAIM_PAUSE: Duration = Duration::from_secs(1);
+    const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+    let (deadline, mut pause) = (Instant::now() + patience, Duration::from_millis(20));
+    loop {
+        match engine.update(&update).await {
+            // A cancelled claim can still be on its way, and land after its own release.
+            Ok(false) if may_arrive_late && pause < LATE_CLAIM_PAUSE => {}
+            Ok(_) => return,
+            Err(error) if Instant::now() >= deadline => {
+                return tracing::error!(id = ?update.id, %error, "gave up on ending the claim");
+            }
+            Err(error) => tracing::debug!(id = ?update.id, %error, "cannot end the claim yet"),
+        }
+        sleep(pause).await;
+        pause = LONGEST_PAUSE.min(pause * 2);
+    }
+}
+
+/// A claim whose work has started.
+pub(crate) struct Held {
+    pub(crate) owner: Owner,
+    pub(crate) attempt: Attempt,
+    /// When renewal ends. Unset while the claim exists only in an open transaction.
+    ceiling: Option<Instant>,
+}
+
+impl Held {
+    /// `committed` is when the lease was asked for, if other callers can see it.
+    pub(crate) fn new(mut owner: Owner, attempt: Attempt, committed: Option<Instant>) -> Self {
+        (owner.number, owner.has_checkpoint) = (attempt.number(), attempt.resumes());
+        owner.owed = Owed::Nothing;
+        let mut held = Self { owner, attempt, ceiling: None };
+        if let Some(granted) = committed {
+            held.start_renewing(granted);
+        }
+        held
+    }
+
+    fn start_renewing(&mut self, granted: Instant) {
+        let Owner { engine, claim, leader, renewing, owed, .. } = &mut self.owner;
+        (*renewing, *owed) = (true, Owed::Exit(Exit::Abandon));
+        engine.shared.renewals.start(Renewal {
+            engine: engine.clone(),
+            claim: claim.clone(),
+            attempt: self.attempt.clone(),
+            leader: leader.unwrap_or(claim.owner),
+            granted,
+            ceiling: *self.ceiling.get_or_insert(granted + engine.settings.max_lease),
+        });
+    }
+
+    pub(crate) fn exit_on_drop(&mut self, exit: Exit) {
+        self.owner.owed = Owed::Exit(exit);
+    }
+
+    /// Stops renewal, and returns terms under a new token. No earlier write that is still on its
+    /// way can follow a write of these.
+    pub(crate) fn next_terms(&mut self) -> Hold {
+        self.owner.stop_renewing();
+        Hold { owner: Token::random(), ..self.owner.terms() }
+    }
+
+    /// Goes on under `token` after a checkpoint that was sent at `granted`.
+    pub(crate) fn checkpointed(&mut self, token: Token, granted: Instant) {
+        let owner = &mut self.owner;
+        let retention = owner.engine.settings.retention;
+        owner.claim = Arc::new(Claim { owner: token, retention, ..Claim::clone(&owner.claim) });
+        (owner.prior, owner.has_checkpoint) = (Prior::Abandoned, true);
+        self.start_renewing(granted);
+    }
+
+    /// The store needs nothing more from this attempt.
+    pub(crate) fn finish(mut self, response: Option<&Bytes>) {
+        self.owner.owed = Owed::Nothing;
+        if let Some(response) = response {
+            self.owner.publish(self.attempt.fingerprint(), response);
+        }
+    }
+
+    /// Returns another response if that one came first.
+    pub(crate) async fn complete(mut self, response: Bytes) -> Result<Option<Bytes>, Error> {
+        self.owner.owed = Owed::Response(response.clone());
+        let Owner { engine, claim, .. } = &self.owner;
+        let update = self.owner.update(self.owner.completion(response.clone()));
+        match engine.update(&update).await {
+            Ok(true) => self.finish(Some(&response)),
+            Ok(false) => {
+                let found = engine.get(&claim.id).await;
+                self.owner.owed = Owed::Nothing;
+                let standing = machine::standing(self.attempt.generation(), found?.as_ref());
+                let Some(first) = standing.flatten() else { return Err(self.lost()) };
+                self.finish(Some(&first));
+                return Ok(Some(first).filter(|first| *first != response));
+            }
+            Err(error) => {
+                tracing::warn!(id = ?claim.id, %error, "storing the response in the background");
+            }
+        }
+        Ok(None)
+    }
+
+    /// Ends without a response. After an error the write goes on in the background.
+    pub(crate) async fn exit(mut self, exit: Exit) -> Result<bool, Error> {
+        self.owner.owed = Owed::Exit(exit);
+        self.owner.stop_renewing();
+        let applied = self.owner.engine.update(&self.owner.exit(exit)).await?;
+        if exit == Exit::Abandon {
+            telemetry::abandoned(self.attempt.id());
+        }
+        self.finish(None);
+        Ok(applied)
+    }
+
+    /// Does now what dropping the claim would do in the background.
+    pub(crate) async fn exit_as_owed(self) -> Result<(), Error> {
+        if let Owed::Exit(exit) = self.owner.owed {
+            self.exit(exit).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn lost(self) -> Error {
+        self.attempt.lose_lease();
+        self.finish(None);
+        Error::LeaseLost
+    }
+}

@@ -1,0 +1,148 @@
+//! The leased mode: any effect, on any store, at most once.
+
+use crate::{
+    Attempt, Begin, Error, Idempotency, Request, Response, RunError,
+    acquire::{Mode, acquire},
+    held::Held,
+    machine::{self, Exit},
+    response, settings,
+};
+use idem_store::{Change, Hold, IdempotencyStore};
+use std::{fmt, sync::Arc, time::Duration};
+use tokio::time::Instant;
+
+impl<S: IdempotencyStore> Idempotency<S> {
+    /// Runs `work` unless this key has run before, and returns its response either way.
+    ///
+    /// | The work | The key |
+    /// |---|---|
+    /// | returns `Ok` | replays that value |
+    /// | returns `Ok(Err(declined))`, an error that is final | replays that too |
+    /// | fails after [`Attempt::not_executed`] | is released, and a retry runs |
+    /// | fails in any other way, panics or is dropped | is abandoned: [`Error::OutcomeUnknown`] |
+    pub async fn run<T: Response, E, Work: Future<Output = Result<T, E>>>(
+        &self,
+        request: &Request,
+        work: impl FnOnce(Attempt) -> Work,
+    ) -> Result<T, RunError<E>> {
+        let lease = match self.claim(request).await? {
+            Begin::Replay(response) => return Ok(response),
+            Begin::Fresh(lease) => lease,
+        };
+        match work(lease.attempt().clone()).await {
+            Ok(response) => Ok(lease.complete(response).await?),
+            Err(error) => {
+                if lease.attempt().is_not_executed() {
+                    // The work's error matters more, and a failed release is repeated anyway.
+                    let _ = lease.release().await;
+                }
+                Err(RunError::Work(error))
+            }
+        }
+    }
+
+    /// Claims the key and returns its lease, for work that [`run`](Self::run) does not fit.
+    pub async fn claim<T: Response>(&self, request: &Request) -> Result<Begin<T, Lease<S>>, Error> {
+        let store = &*self.store;
+        match acquire(&self.engine, request, Mode::Leased, store, |s, claim| s.claim(claim)).await?
+        {
+            Begin::Replay(stored) => Ok(Begin::Replay(response::decode(stored)?)),
+            Begin::Fresh((held, _)) => Ok(Begin::Fresh(self.lease(held))),
+        }
+    }
+
+    pub(crate) fn lease(&self, held: Held) -> Lease<S> {
+        Lease { store: self.store.clone(), held }
+    }
+}
+
+/// A committed claim, which renews itself. Dropping it abandons the claim.
+#[must_use = "dropping a lease abandons its claim"]
+pub struct Lease<S> {
+    pub(crate) store: Arc<S>,
+    pub(crate) held: Held,
+}
+
+impl<S> Lease<S> {
+    /// The attempt that holds the claim.
+    pub fn attempt(&self) -> &Attempt {
+        &self.held.attempt
+    }
+
+    /// Stores the response and returns it. If a [`Ticket`](crate::Ticket) or an operator
+    /// completed the key first, it returns their response instead.
+    ///
+    /// The work has happened, so a store failure is not an error here: the response is returned,
+    /// and idem keeps the claim and keeps trying in the background.
+    pub async fn complete<T: Response>(self, response: T) -> Result<T, Error> {
+        let max_bytes = self.held.owner.engine.settings.max_response_bytes;
+        let stored = response::encode_response(&response, max_bytes).unwrap_or_else(|error| {
+            tracing::error!(id = ?self.attempt().id(), %error, "the response cannot be replayed");
+            response::omitted()
+        });
+        match self.held.complete(stored).await? {
+            None => Ok(response),
+            Some(first) => response::decode(first),
+        }
+    }
+
+    /// Records how far the work has come. A later attempt reads it with [`Attempt::checkpoint`].
+    pub async fn checkpoint<C: Response>(mut self, checkpoint: &C) -> Result<Self, Error> {
+        let max_bytes = self.held.owner.engine.settings.max_response_bytes;
+        let checkpoint = Some(response::encode_checkpoint(checkpoint, max_bytes)?);
+        let (terms, sent) = (Hold { checkpoint, ..self.held.next_terms() }, Instant::now());
+        let token = terms.owner;
+        if !self.hold(terms, false).await? {
+            return Err(self.held.lost());
+        }
+        self.held.checkpointed(token, sent);
+        Ok(self)
+    }
+
+    /// Leaves the key claimed for `time`, for a callback to complete with the
+    /// [`Ticket`](crate::Ticket). Retries are in progress until then, and abandoned after it.
+    /// A callback that has already come is not an error.
+    pub async fn hand_off(mut self, time: Duration) -> Result<(), Error> {
+        if !settings::in_range(time) {
+            return Err(Error::InvalidSetting("a hand-off must last from 1 ms to 100 years"));
+        }
+        let retention = self.held.owner.engine.settings.retention;
+        let terms = Hold { lease: time, retention, ..self.held.next_terms() };
+        if !self.hold(terms, true).await? {
+            return Err(self.held.lost());
+        }
+        self.held.finish(None);
+        Ok(())
+    }
+
+    async fn hold(&mut self, terms: Hold, done_will_do: bool) -> Result<bool, Error> {
+        let (owner, token) = (&self.held.owner, terms.owner);
+        if owner.engine.update(&owner.update(Change::Hold(terms))).await? {
+            return Ok(true);
+        }
+        // A driver that repeats a call after a lost reply is refused by its own first write.
+        let found = owner.engine.get(&owner.claim.id).await?;
+        Ok(match machine::standing(self.held.attempt.generation(), found.as_ref()) {
+            Some(Some(_)) => done_will_do,
+            _ => found.is_some_and(|record| record.owner == token),
+        })
+    }
+
+    /// Declares that this attempt had no effect, so that a retry can run. If an earlier attempt
+    /// or phase may have had one, the claim is abandoned instead.
+    pub async fn release(self) -> Result<(), Error> {
+        self.held.exit(Exit::Release).await.map(drop)
+    }
+
+    /// Lets the next retry run, whatever earlier attempts did. It resumes from the checkpoint if
+    /// there is one. This is for a reconciler or an operator that has checked the outcome.
+    pub async fn free(self) -> Result<(), Error> {
+        self.held.exit(Exit::Free).await?.then_some(()).ok_or(Error::LeaseLost)
+    }
+}
+
+impl<S> fmt::Debug for Lease<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Lease").field(self.attempt()).finish()
+    }
+}

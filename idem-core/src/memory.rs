@@ -1,0 +1,220 @@
+use crate::shards::Shards;
+use ahash::AHashMap;
+use idem_store::{
+    Bytes, Change, Claim, Claimed, Id, IdempotencyStore, Page, Record, State, StoreError,
+    StoreErrorKind, Update, async_trait,
+};
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+use tokio::time::Instant;
+
+/// A store in this process's memory, for tests and for services of one process that may forget
+/// their keys when they restart. Clones share their records.
+///
+/// When it is full it refuses new keys. It never evicts a record, and it lets every claim
+/// complete, so work that is already running can take it past its limit.
+#[derive(Clone)]
+pub struct MemoryStore(Arc<Inner>);
+
+struct Inner {
+    shards: Shards<Shard>,
+    used_bytes: AtomicUsize,
+    max_bytes: usize,
+    /// Times are kept as distances from here, which cannot overflow.
+    started: Instant,
+}
+
+#[derive(Default)]
+struct Shard {
+    entries: AHashMap<Id, Box<Entry>>,
+    /// Nothing here expires sooner, so a purge can skip the shard.
+    next_expiry: Duration,
+}
+
+struct Entry {
+    record: Record,
+    lease_end: Duration,
+    expiry: Duration,
+}
+
+impl Entry {
+    fn read(&self, now: Duration) -> Option<Record> {
+        let mut record = (now < self.expiry).then(|| self.record.clone())?;
+        record.expires_in = Some(self.expiry - now);
+        if let State::Claimed { lease_left, .. } = &mut record.state {
+            *lease_left = self.lease_end.saturating_sub(now);
+        }
+        Some(record)
+    }
+
+    fn set_times(&mut self, now: Duration, lease: Duration, retention: Duration) {
+        self.lease_end = now.saturating_add(lease);
+        self.expiry = self.lease_end.saturating_add(retention);
+    }
+
+    fn bytes(&self, id: &Id) -> usize {
+        /// The map's slot and the allocator's headers.
+        const OVERHEAD: usize = 96;
+        let value = match &self.record.state {
+            State::Claimed { checkpoint, .. } => checkpoint.as_ref().map_or(0, Bytes::len),
+            State::Done(response) => response.len(),
+        };
+        OVERHEAD + size_of::<Self>() + id.scope().len() + id.key().len() + value
+    }
+}
+
+impl MemoryStore {
+    /// A store of about 512 MiB at most.
+    pub fn new() -> Self {
+        Self::with_max_bytes(512 << 20)
+    }
+
+    /// A store that refuses new keys once its records take about this much memory.
+    pub fn with_max_bytes(max_bytes: usize) -> Self {
+        let (shards, used_bytes) = Default::default();
+        Self(Arc::new(Inner { shards, used_bytes, max_bytes, started: Instant::now() }))
+    }
+}
+
+impl Inner {
+    fn is_full(&self) -> bool {
+        self.used_bytes.load(Relaxed) >= self.max_bytes
+    }
+
+    fn resize(&self, before: usize, after: usize) {
+        self.used_bytes.fetch_add(after.wrapping_sub(before), Relaxed);
+    }
+
+    fn purge(&self, limit: u32) -> u32 {
+        let (now, mut purged) = (self.started.elapsed(), 0);
+        for mut shard in self.shards.each_from(0).filter(|shard| shard.next_expiry <= now) {
+            let mut next_expiry = Duration::MAX;
+            shard.entries.retain(|id, entry| {
+                let keep = now < entry.expiry || purged == limit;
+                if keep {
+                    next_expiry = next_expiry.min(entry.expiry);
+                } else {
+                    purged += 1;
+                    self.resize(entry.bytes(id), 0);
+                }
+                keep
+            });
+            shard.next_expiry = next_expiry;
+            if purged == limit {
+                break;
+            }
+        }
+        purged
+    }
+}
+
+#[async_trait]
+impl IdempotencyStore for MemoryStore {
+    async fn claim(&self, claim: &Claim) -> Result<Claimed, StoreError> {
+        let full = self.0.is_full() && self.0.purge(1024) == 0;
+        let mut shard = self.0.shards.lock(&claim.id);
+        let now = self.0.started.elapsed();
+        if let Some(record) = shard.entries.get(&claim.id).and_then(|entry| entry.read(now)) {
+            return Ok(Claimed::Found(record));
+        }
+        if full {
+            let message = "the memory store is full; raise its limit or shorten the retention";
+            return Err(StoreError::new(StoreErrorKind::Full, message));
+        }
+        let mut entry = Box::new(Entry { record: claim.record(), lease_end: now, expiry: now });
+        entry.set_times(now, claim.lease, claim.retention);
+        shard.next_expiry = shard.next_expiry.min(entry.expiry);
+        let after = entry.bytes(&claim.id);
+        let expired = shard.entries.insert(claim.id.clone(), entry);
+        self.0.resize(expired.map_or(0, |entry| entry.bytes(&claim.id)), after);
+        Ok(Claimed::Won(()))
+    }
+
+    async fn get(&self, id: &Id) -> Result<Option<Record>, StoreError> {
+        let shard = self.0.shards.lock(id);
+        Ok(shard.entries.get(id).and_then(|entry| entry.read(self.0.started.elapsed())))
+    }
+
+    async fn update(&self, update: &Update) -> Result<bool, StoreError> {
+        let Update { id, condition, change, .. } = update;
+        let shard = &mut *self.0.shards.lock(id);
+        let now = self.0.started.elapsed();
+        let admitted =
+            |entry: &&mut Box<Entry>| entry.read(now).is_some_and(|it| condition.admits(&it));
+        let Some(entry) = shard.entries.get_mut(id).filter(admitted) else {
+            return Ok(false);
+        };
+        let before = entry.bytes(id);
+        match change {
+            Change::Hold(hold) => {
+                if let State::Claimed { checkpoint, released, .. } = &mut entry.record.state {
+                    *checkpoint = hold.checkpoint.as_deref().map(exact).or(checkpoint.take());
+                    *released = hold.released;
+                }
+                (entry.record.owner, entry.record.attempt) = (hold.owner, hold.attempt);
+                entry.set_times(now, hold.lease, hold.retention);
+            }
+            Change::Complete { response, retention } => {
+                entry.record.state = State::Done(exact(response));
+                entry.set_times(now, Duration::ZERO, *retention);
+            }
+            Change::Delete => {
+                shard.entries.remove(id);
+                self.0.resize(before, 0);
+                return Ok(true);
+            }
+        }
+        shard.next_expiry = shard.next_expiry.min(entry.expiry);
+        self.0.resize(before, entry.bytes(id));
+        Ok(true)
+    }
+
+    async fn purge(&self, limit: u32) -> Result<u32, StoreError> {
+        Ok(self.0.purge(limit))
+    }
+
+    /// A page is a run of whole shards.
+    async fn claims(&self, after: Option<&str>, limit: u32) -> Result<Page, StoreError> {
+        let first = after.map_or(Ok(0), str::parse).map_err(|_| {
+            StoreError::new(StoreErrorKind::Misconfigured, "the cursor is not this store's")
+        })?;
+        let (now, mut page) = (self.0.started.elapsed(), Page::default());
+        for (index, shard) in self.0.shards.each_from(first).enumerate() {
+            let claims = (shard.entries.iter())
+                .filter(|(_, entry)| matches!(entry.record.state, State::Claimed { .. }))
+                .filter_map(|(id, entry)| Some((id.clone(), entry.read(now)?)));
+            page.claims.extend(claims);
+            if page.claims.len() >= limit as usize {
+                page.next = Some((first + index + 1).to_string());
+                break;
+            }
+        }
+        Ok(page)
+    }
+}
+
+/// The caller's buffer may be far larger than the bytes that it holds.
+fn exact(bytes: &[u8]) -> Bytes {
+    Bytes::copy_from_slice(bytes)
+}
+
+impl Default for MemoryStore {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for MemoryStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MemoryStore")
+            .field("used_bytes", &self.0.used_bytes)
+            .field("max_bytes", &self.0.max_bytes)
+            .finish()
+    }
+}

@@ -1,0 +1,136 @@
+//! Keeps leases live. A claim only enters a table, which one task per engine looks through now
+//! and then, so short work sets no timer and spawns no task.
+
+use crate::{
+    Attempt, Settings,
+    engine::{Engine, Shared},
+    machine,
+    shards::Shards,
+    telemetry::Call,
+};
+use ahash::AHashMap;
+use idem_store::{Change, Claim, Condition, Token, Update};
+use std::{
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until, timeout},
+};
+
+pub(crate) struct Renewals {
+    /// By owner. `None` once the lease has a task of its own.
+    leases: Shards<AHashMap<Token, Option<Renewal>>>,
+    /// A sixth of the shortest lease so far, so that each is renewed within its first third.
+    period_micros: AtomicU64,
+    period_shortened: watch::Sender<()>,
+}
+
+pub(crate) struct Renewal {
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) claim: Arc<Claim>,
+    pub(crate) attempt: Attempt,
+    /// The token under which the attempt leads its key's duplicates.
+    pub(crate) leader: Token,
+    /// When the call that set the lease was sent, which is no later than the store's own start.
+    pub(crate) granted: Instant,
+    pub(crate) ceiling: Instant,
+}
+
+fn period_micros(lease: Duration) -> u64 {
+    u64::try_from(lease.as_micros() / 6).unwrap_or(u64::MAX)
+}
+
+impl Default for Renewals {
+    fn default() -> Self {
+        Self {
+            leases: Shards::default(),
+            period_micros: period_micros(Settings::DEFAULT.lease).into(),
+            period_shortened: watch::Sender::new(()),
+        }
+    }
+}
+
+impl Renewals {
+    pub(crate) fn start(&self, renewal: Renewal) {
+        let (owner, period) = (renewal.claim.owner, period_micros(renewal.claim.lease));
+        self.leases.lock(&owner).insert(owner, Some(renewal));
+        if period < self.period_micros.load(SeqCst) {
+            self.period_micros.fetch_min(period, SeqCst);
+            self.period_shortened.send_replace(());
+        }
+    }
+
+    /// Returns whether the lease was still being renewed.
+    pub(crate) fn stop(&self, owner: Token) -> bool {
+        let stopped = self.leases.lock(&owner).remove(&owner);
+        stopped.is_some()
+    }
+
+    fn is_running(&self, owner: Token) -> bool {
+        self.leases.lock(&owner).contains_key(&owner)
+    }
+
+    /// Gives each lease that lasts a task of its own, until the engine is gone.
+    pub(crate) fn watch(&self, shared: Weak<Shared>) -> impl Future<Output = ()> + use<> {
+        let mut shortened = self.period_shortened.subscribe();
+        async move {
+            while let Some(period) = shared.upgrade().map(|shared| shared.renewals.spawn_due()) {
+                // The wait also ends when the engine is dropped.
+                let _ = timeout(period, shortened.changed()).await;
+            }
+        }
+    }
+
+    fn spawn_due(&self) -> Duration {
+        let now = Instant::now();
+        for mut shard in self.leases.each_from(0) {
+            let due = |lease: &mut Renewal| now >= lease.granted + lease.claim.lease / 6;
+            for renewal in shard.values_mut().filter_map(|lease| lease.take_if(due)) {
+                tokio::spawn(renewal.run());
+            }
+        }
+        Duration::from_micros(self.period_micros.load(SeqCst))
+    }
+}
+
+impl Renewal {
+    async fn run(self) {
+        let Self { engine, claim, attempt, leader, mut granted, ceiling } = self;
+        let Shared { store, renewals, flights, .. } = &*engine.shared;
+        let hold = Change::Hold(machine::hold(&claim, attempt.number()));
+        let update = Update::new(claim.id.clone(), Condition::Owner(claim.owner), hold);
+        let third = claim.lease / 3;
+
+        let mut next = granted + third;
+        loop {
+            sleep_until(next).await;
+            let (now, lease_end) = (Instant::now(), granted + claim.lease);
+            if !renewals.is_running(claim.owner) {
+                return;
+            }
+            if now >= ceiling {
+                sleep_until(lease_end).await;
+                break;
+            }
+            let limit = (lease_end - now).max(third).min(engine.settings.store_timeout);
+            match engine.call_within(limit, Call::Update, store.update(&update)).await {
+                Ok(true) => (granted, next) = (now, now + third),
+                Err(error) if Instant::now() < lease_end => {
+                    tracing::warn!(id = ?claim.id, %error, "cannot renew the lease yet");
+                    next = Instant::now() + third / 4;
+                }
+                Ok(false) | Err(_) => break,
+            }
+        }
+        if renewals.stop(claim.owner) {
+            // Duplicates must hear from the store what became of the key, even if the work hangs.
+            flights.leave(&claim.id, leader, None);
+            attempt.lose_lease();
+        }
+    }
+}

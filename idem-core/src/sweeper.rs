@@ -1,0 +1,213 @@
+//! Purges expired records, and hands abandoned claims to the reconciler.
+
+use crate::{
+    Attempt, BoxError, Error, Idempotency, Lease,
+    engine::{Engine, Shared},
+    held::{Held, Owner},
+    machine::{self, Exit, Prior},
+    settings::{self, Settings},
+    telemetry::{self, Call},
+};
+use futures_util::{FutureExt, future::BoxFuture};
+use idem_store::{Change, Claim, Condition, Id, IdempotencyStore, Record, Update};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
+
+const PURGE_BATCH: u32 = 500;
+const CLAIMS_PAGE: u32 = 100;
+/// A process that lives only briefly still sweeps once.
+const FIRST_SWEEP: Duration = Duration::from_secs(5);
+
+type Reconciler = Arc<dyn Fn(Held) -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync>;
+
+#[derive(Clone)]
+pub(crate) struct Schedule {
+    pub(crate) interval: Option<Duration>,
+    /// With the settings of the handle that it was given to.
+    reconciler: Option<(Reconciler, Settings)>,
+}
+
+impl Default for Schedule {
+    fn default() -> Self {
+        Self { interval: Some(Duration::from_secs(60)), reconciler: None }
+    }
+}
+
+/// What one sweep did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Swept {
+    /// Expired records that it removed.
+    pub purged: u64,
+    /// Abandoned claims that it handed to the reconciler.
+    pub reconciled: u64,
+}
+
+impl<S: IdempotencyStore> Idempotency<S> {
+    /// Sets the pause between sweeps, for every handle on this engine. One minute by default.
+    pub fn sweep_every(self, interval: Duration) -> Result<Self, Error> {
+        if !settings::in_range(interval) {
+            return Err(Error::InvalidSetting("the sweep interval must be from 1 ms to 100 years"));
+        }
+        self.engine.shared.schedule.send_modify(|schedule| schedule.interval = Some(interval));
+        Ok(self)
+    }
+
+    /// Turns the sweeper off for every handle on this engine. Call [`sweep`](Self::sweep) or run
+    /// `idem purge` from cron instead.
+    #[must_use]
+    pub fn without_sweeper(self) -> Self {
+        self.engine.shared.schedule.send_modify(|schedule| schedule.interval = None);
+        self
+    }
+
+    /// Has each sweep hand every abandoned claim in the store to `reconciler`, in one process at a
+    /// time. It finds out what happened, then completes the lease or [frees](Lease::free) it. If
+    /// it drops the lease or fails, the claim stays abandoned until the next sweep.
+    ///
+    /// The lease has all that the reconciler needs. A clone of this engine inside the closure
+    /// would keep the engine alive for good.
+    #[must_use]
+    pub fn reconcile_with<F>(
+        self,
+        reconciler: impl Fn(Lease<S>) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        let store = self.store.clone();
+        let reconciler: Reconciler =
+            Arc::new(move |held| reconciler(Lease { store: store.clone(), held }).boxed());
+        let reconciler = Some((reconciler, self.engine.settings));
+        self.engine.shared.schedule.send_modify(|schedule| schedule.reconciler = reconciler);
+        self
+    }
+
+    /// Sweeps once, now. Many processes can do so together.
+    pub async fn sweep(&self) -> Result<Swept, Error> {
+        let (shared, mut swept) = (&self.engine.shared, Swept::default());
+        shared.start_chores();
+        sweep(&Arc::downgrade(shared), self.engine.settings, &mut swept).await.map(|()| swept)
+    }
+
+    /// Takes over an abandoned claim in order to resolve it, as the reconciler does.
+    ///
+    /// `None` if the key holds nothing, a response or a claim that was freed.
+    /// [`Error::InProgress`] if its lease is live.
+    pub async fn take_abandoned(&self, id: &Id) -> Result<Option<Lease<S>>, Error> {
+        self.engine.shared.start_chores();
+        Ok(take_abandoned(&self.engine, id).await?.map(|held| self.lease(held)))
+    }
+}
+
+async fn take_abandoned(engine: &Arc<Engine>, id: &Id) -> Result<Option<Held>, Error> {
+    let unfinished = |record: &Record| machine::response(record).is_none();
+    let Some(seen) = engine.get(id).await?.filter(unfinished) else { return Ok(None) };
+    if machine::lapsed(&seen).ok_or(Error::InProgress)? == Prior::Released {
+        return Ok(None);
+    }
+    // Looking at a claim must not put off its expiry, or one that is always left would never go.
+    let retention = seen.expires_in.unwrap_or(engine.settings.retention);
+    let claim =
+        Arc::new(Claim::new(id.clone(), seen.fingerprint, engine.settings.lease, retention));
+    let mut owner = Owner::new(engine.clone(), claim.clone());
+    (owner.prior, owner.number) = (Prior::Abandoned, seen.attempt);
+    owner.give_back_on_drop(true);
+
+    let (sent, take) = (Instant::now(), Change::Hold(owner.terms()));
+    engine.update(&Update::new(id.clone(), Condition::Lapsed(seen.owner), take)).await?;
+    let found = engine.get(id).await?.filter(unfinished);
+    owner.give_back_on_drop(false);
+    match found {
+        Some(record) if record.owner == claim.owner => {
+            let mut held = Held::new(owner, Attempt::new(id.clone(), record), Some(sent));
+            held.exit_on_drop(Exit::Release);
+            Ok(Some(held))
+        }
+        Some(_) => Err(Error::InProgress),
+        None => Ok(None),
+    }
+}
+
+/// Sweeps on schedule until the engine is gone.
+pub(crate) async fn run(shared: Weak<Shared>, mut schedule: watch::Receiver<Schedule>) {
+    let mut longest_pause = FIRST_SWEEP;
+    loop {
+        let interval = schedule.borrow_and_update().interval;
+        let pause = interval.map_or(Duration::MAX, |interval| interval.min(longest_pause));
+        match timeout(pause, schedule.changed()).await {
+            Ok(Ok(())) => continue,
+            Ok(Err(_engine_dropped)) => return,
+            Err(_due) if interval.is_none() => continue,
+            Err(_due) => longest_pause = Duration::MAX,
+        }
+        let mut swept = Swept::default();
+        match sweep(&shared, Settings::DEFAULT, &mut swept).await {
+            Ok(()) => tracing::debug!(swept.purged, swept.reconciled, "swept"),
+            Err(error) => tracing::warn!(%error, "the sweep failed"),
+        }
+    }
+}
+
+/// Holds the engine for one step at a time, so that a long sweep ends with it.
+async fn sweep(shared: &Weak<Shared>, settings: Settings, swept: &mut Swept) -> Result<(), Error> {
+    let engine = |settings| shared.upgrade().map(|shared| Arc::new(Engine { shared, settings }));
+
+    while let Some(engine) = engine(settings) {
+        let started = Instant::now();
+        let purged = engine.call(Call::Sweep, engine.shared.store.purge(PURGE_BATCH)).await?;
+        telemetry::purged(purged);
+        swept.purged += u64::from(purged);
+        if purged < PURGE_BATCH {
+            break;
+        }
+        drop(engine);
+        // Requests get the store to themselves for half of the time.
+        sleep(started.elapsed()).await;
+    }
+
+    let reconciler = shared.upgrade().and_then(|it| it.schedule.borrow().reconciler.clone());
+    let Some((reconciler, settings)) = reconciler else { return Ok(()) };
+    // A claim that was left can come up again further on, where its new expiry puts it.
+    let (mut after, mut handed) = (None, ahash::AHashSet::new());
+    while let Some(engine) = engine(settings) {
+        let listing = engine.shared.store.claims(after.as_deref(), CLAIMS_PAGE);
+        let page = engine.call(Call::Sweep, listing).await?;
+        for (id, record) in page.claims {
+            if machine::lapsed(&record) == Some(Prior::Abandoned)
+                && handed.insert(record.generation)
+            {
+                swept.reconciled += u64::from(reconcile(&engine, &reconciler, &id).await?);
+            }
+        }
+        after = page.next;
+        if after.is_none() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+async fn reconcile(engine: &Arc<Engine>, reconciler: &Reconciler, id: &Id) -> Result<bool, Error> {
+    let held = match take_abandoned(engine, id).await {
+        Ok(Some(held)) => held,
+        Ok(None) | Err(Error::InProgress) => return Ok(false),
+        Err(error) => return Err(error),
+    };
+    telemetry::reconciled();
+    // On a task of its own, a reconciler that panics or hangs cannot stop the sweeper.
+    let reconciler = reconciler.clone();
+    let task = tokio::spawn(async move { reconciler(held).await });
+    match timeout(engine.settings.max_lease, task).await {
+        Ok(Ok(Ok(()))) => {}
+        Ok(Ok(Err(error))) => tracing::warn!(?id, %error, "the reconciler failed"),
+        Ok(Err(_)) | Err(_) => tracing::warn!(?id, "the reconciler panicked or hangs"),
+    }
+    Ok(true)
+}

@@ -1,0 +1,165 @@
+//! The transactional mode, in transactions that idem opens, and the phases that follow from it.
+
+use crate::{
+    Attempt, Begin, Error, Idempotency, Lease, Request, Response, Ticket,
+    acquire::{Mode, acquire},
+    held::{Held, Owner},
+    machine::{Exit, Prior},
+    response,
+    telemetry::Call,
+};
+use idem_store::{Change, Condition, Hold, StoreTransaction, Token, TransactionalStore, Update};
+use std::{
+    fmt,
+    ops::{Deref, DerefMut},
+    sync::Arc,
+};
+use tokio::time::Instant;
+
+impl<S: TransactionalStore> Idempotency<S> {
+    /// Opens a transaction that holds the claim, unless this key has run before. The claim, your
+    /// writes and the response commit together or not at all.
+    pub async fn begin<T: Response>(
+        &self,
+        request: &Request,
+    ) -> Result<Begin<T, Transaction<S>>, Error> {
+        let (store, mode) = (&*self.store, Mode::Transactional);
+        match acquire(&self.engine, request, mode, store, |s, claim| s.begin(claim)).await? {
+            Begin::Replay(stored) => Ok(Begin::Replay(response::decode(stored)?)),
+            Begin::Fresh((held, Some(open))) => Ok(Begin::Fresh(self.transaction(open, held))),
+            Begin::Fresh((held, None)) => {
+                let mut lease = self.lease(held);
+                // Until a phase commits, this attempt has done nothing.
+                lease.held.exit_on_drop(Exit::Release);
+                Ok(Begin::Fresh(lease.begin().await?))
+            }
+        }
+    }
+
+    /// Opens a transaction that completes a ticket's record, unless that is done already.
+    /// Of several callbacks, exactly one commits its writes.
+    pub async fn begin_ticket<T: Response>(
+        &self,
+        ticket: &Ticket,
+    ) -> Result<Begin<T, Transaction<S>>, Error> {
+        let engine = &self.engine;
+        let (claim, attempt, lock) = match ticket.redeem(engine, engine.get(&ticket.id).await?)? {
+            Begin::Replay(stored) => return Begin::Replay(stored).decode(),
+            Begin::Fresh(redemption) => redemption,
+        };
+        let Some(open) = engine.call(Call::Claim, self.store.begin_with(&lock)).await? else {
+            return Begin::Replay(ticket.first_response(engine.get(&ticket.id).await?)?).decode();
+        };
+        let mut owner = Owner::new(engine.clone(), Arc::new(claim));
+        owner.prior = Prior::Abandoned;
+        Ok(Begin::Fresh(self.transaction(open, Held::new(owner, attempt, None))))
+    }
+
+    fn transaction(&self, open: S::Transaction, held: Held) -> Transaction<S> {
+        Transaction { open, fence: held.owner.claim.owner, lease: self.lease(held) }
+    }
+}
+
+impl<S: TransactionalStore> Lease<S> {
+    /// Opens the transaction of a later phase. It locks the record first, so an attempt that was
+    /// superseded gets [`Error::LeaseLost`] and writes nothing.
+    ///
+    /// So does an attempt whose key a ticket has completed; a retry replays that response.
+    pub async fn begin(mut self) -> Result<Transaction<S>, Error> {
+        // The new token exists only inside the transaction. If the database rolls that back and
+        // the work writes on regardless, the commit finds the old token and is refused.
+        let terms = self.held.next_terms();
+        let (fence, owner) = (terms.owner, &self.held.owner);
+        let lock = owner.update(Change::Hold(terms));
+        match owner.engine.call(Call::Claim, self.store.begin_with(&lock)).await? {
+            Some(open) => Ok(Transaction { open, fence, lease: self }),
+            None => Err(self.held.lost()),
+        }
+    }
+}
+
+/// An open transaction that holds a claim. It derefs to the driver's connection.
+///
+/// Dropping it rolls back. That frees the key, unless an earlier phase has committed: then the
+/// claim is abandoned at its last checkpoint.
+#[must_use = "dropping a transaction rolls it back"]
+pub struct Transaction<S: TransactionalStore> {
+    // Dropped before the lease, whose last write needs the record unlocked.
+    open: S::Transaction,
+    /// The record's owner, as this transaction sees it.
+    fence: Token,
+    lease: Lease<S>,
+}
+
+impl<S: TransactionalStore> Transaction<S> {
+    /// The attempt that holds the claim.
+    pub fn attempt(&self) -> &Attempt {
+        self.lease.attempt()
+    }
+
+    /// Commits your writes with the response, and returns it.
+    pub async fn commit<T: Response>(self, response: T) -> Result<T, Error> {
+        let owner = &self.lease.held.owner;
+        let max_bytes = owner.engine.settings.max_response_bytes;
+        let stored = response::encode_response(&response, max_bytes)?;
+        let completion = owner.completion(stored.clone());
+        self.commit_with(completion).await?.held.finish(Some(&stored));
+        Ok(response)
+    }
+
+    /// Undoes your writes in this transaction and commits only the response. This is for an error
+    /// that is final, such as a declined card: retries replay it.
+    pub async fn reject<T: Response>(mut self, response: T) -> Result<T, Error> {
+        self.lease.held.owner.engine.call(Call::Rollback, self.open.undo()).await?;
+        self.commit(response).await
+    }
+
+    /// Commits your writes with a checkpoint, keeps the claim and gives the connection back.
+    /// A later attempt reads the checkpoint with [`Attempt::checkpoint`].
+    pub async fn checkpoint<C: Response>(self, checkpoint: &C) -> Result<Lease<S>, Error> {
+        let (owner, fence) = (&self.lease.held.owner, self.fence);
+        let settings = &owner.engine.settings;
+        let checkpoint =
+            Some(response::encode_checkpoint(checkpoint, settings.max_response_bytes)?);
+        let terms =
+            Hold { owner: fence, checkpoint, retention: settings.retention, ..owner.terms() };
+        let sent = Instant::now();
+        let mut lease = self.commit_with(Change::Hold(terms)).await?;
+        lease.held.checkpointed(fence, sent);
+        Ok(lease)
+    }
+
+    /// Rolls back, as dropping does, and waits until that is done.
+    pub async fn rollback(self) -> Result<(), Error> {
+        let Self { open, lease: Lease { held, .. }, .. } = self;
+        held.owner.engine.call(Call::Rollback, open.rollback()).await?;
+        held.exit_as_owed().await
+    }
+
+    async fn commit_with(self, change: Change) -> Result<Lease<S>, Error> {
+        let Self { open, fence, lease } = self;
+        let update = Update::new(lease.attempt().id().clone(), Condition::Owner(fence), change);
+        let committed = lease.held.owner.engine.call(Call::Commit, open.commit(&update)).await?;
+        if committed { Ok(lease) } else { Err(Error::rolled_back()) }
+    }
+}
+
+impl<S: TransactionalStore> Deref for Transaction<S> {
+    type Target = S::Connection;
+
+    fn deref(&self) -> &S::Connection {
+        &self.open
+    }
+}
+
+impl<S: TransactionalStore> DerefMut for Transaction<S> {
+    fn deref_mut(&mut self) -> &mut S::Connection {
+        &mut self.open
+    }
+}
+
+impl<S: TransactionalStore> fmt::Debug for Transaction<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Transaction").field(self.attempt()).finish()
+    }
+}
