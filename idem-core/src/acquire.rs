@@ -25,6 +25,8 @@ const EXTRA_TIME: Duration = Duration::from_secs(1);
 /// nothing with it, and is always committed.
 type Acquired<Won> = Begin<Bytes, (Held, Option<Won>)>;
 
+type Ask<S, Won> = for<'a> fn(&'a S, &'a Claim) -> BoxFuture<'a, Result<Claimed<Won>, StoreError>>;
+
 /// Whether a winning claim is committed at once or stays in an open transaction.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Mode {
@@ -37,7 +39,7 @@ pub(crate) async fn acquire<S: Sync, Won>(
     request: &Request,
     mode: Mode,
     store: &S,
-    ask: for<'a> fn(&'a S, &'a Claim) -> BoxFuture<'a, Result<Claimed<Won>, StoreError>>,
+    ask: Ask<S, Won>,
 ) -> Result<Acquired<Won>, Error> {
     let asking = async {
         engine.shared.start_chores();

@@ -87,6 +87,11 @@ impl<S: IdempotencyStore> Idempotency<S> {
         &self.store
     }
 
+    /// The limit that [`Settings::max_response_bytes`] set for this handle.
+    pub fn max_response_bytes(&self) -> usize {
+        self.engine.settings.max_response_bytes
+    }
+
     /// The response that a key holds, without claiming it and whatever its fingerprint.
     pub async fn response<T: Response>(&self, id: &Id) -> Result<Option<T>, Error> {
         let record = self.engine.get(id).await?;

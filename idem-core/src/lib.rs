@@ -54,6 +54,12 @@ pub use attempt::Attempt;
 pub use engine::{Begin, Idempotency};
 pub use error::{BoxError, Error, RunError};
 pub use fingerprint::{Fingerprinter, LeftOut};
+#[cfg(feature = "mysql")]
+pub use idem_mysql as mysql;
+#[cfg(feature = "postgres")]
+pub use idem_postgres as postgres;
+#[cfg(feature = "sqlite")]
+pub use idem_sqlite as sqlite;
 #[doc(inline)]
 pub use idem_store::*;
 pub use joined::Joined;

@@ -4,9 +4,9 @@ use crate::{
     Attempt, Begin, Error, Idempotency, Lease, Request, Response, Ticket,
     acquire::{Mode, acquire},
     held::{Held, Owner},
-    machine::{Exit, Prior},
+    machine::{self, Exit, Prior},
     response,
-    telemetry::Call,
+    telemetry::{self, Call},
 };
 use idem_store::{Change, Condition, Hold, StoreTransaction, Token, TransactionalStore, Update};
 use std::{
@@ -127,6 +127,20 @@ impl<S: TransactionalStore> Transaction<S> {
         let mut lease = self.commit_with(Change::Hold(terms)).await?;
         lease.held.checkpointed(fence, sent);
         Ok(lease)
+    }
+
+    /// Undoes your writes in this transaction and commits the claim as abandoned. This is for work
+    /// that failed after it may have had an effect elsewhere: retries get
+    /// [`Error::OutcomeUnknown`].
+    pub async fn abandon(mut self) -> Result<(), Error> {
+        self.lease.held.exit_on_drop(Exit::Abandon);
+        let owner = &self.lease.held.owner;
+        owner.engine.call(Call::Rollback, self.open.undo()).await?;
+        let lapsed = machine::exit(Exit::Abandon, owner.prior, false, owner.terms());
+        let lease = self.commit_with(lapsed).await?;
+        telemetry::abandoned(lease.attempt().id());
+        lease.held.finish(None);
+        Ok(())
     }
 
     /// Rolls back, as dropping does, and waits until that is done.

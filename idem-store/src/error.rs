@@ -20,6 +20,8 @@ pub enum StoreErrorKind {
     Conflict,
     /// The reply to a commit was lost. A retry with the same key finds out what happened.
     CommitUnknown,
+    /// The database refused to commit the application's writes, for a deferred constraint say.
+    Refused,
     /// The record is damaged, or was written in a newer format.
     Unreadable,
     /// An operator has to act: a wrong URL or password, a missing table, a read-only server.

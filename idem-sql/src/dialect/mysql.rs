@@ -1,0 +1,163 @@
+use super::{ClaimSteps, Frame, Grammar, Locks, Place, SAVEPOINT};
+use crate::{End, Table, driver::Answer, fault::Fault};
+
+// The lock timeout has no statement hint, so it is set for the session and put back. If a joined
+// call was cancelled before it could do that, the saved value survives for the next call.
+macro_rules! save_lock_wait {
+    () => {
+        "@idem_lock_wait = COALESCE(@idem_lock_wait, @@innodb_lock_wait_timeout)"
+    };
+}
+macro_rules! restore_lock_wait {
+    () => {
+        "innodb_lock_wait_timeout = CAST(COALESCE(@idem_lock_wait, @@innodb_lock_wait_timeout) \
+         AS UNSIGNED), @idem_lock_wait = NULL"
+    };
+}
+
+// A deadlock rolls the whole transaction back. With autocommit on, work that swallowed the error
+// would commit its next write without the key.
+macro_rules! autocommit_off {
+    () => {
+        "@idem_autocommit = @@autocommit, autocommit = 0"
+    };
+}
+macro_rules! restore_autocommit {
+    () => {
+        "autocommit = CAST(COALESCE(@idem_autocommit, @@autocommit) AS UNSIGNED), \
+         @idem_autocommit = NULL"
+    };
+}
+
+/// A pooled connection can arrive with autocommit off, or inside a transaction that a cancelled
+/// `begin` left open. Whoever wrote in that one since took their writes for committed.
+const COMMITTED: Frame = Frame { before: None, after: Some("COMMIT") };
+
+pub(super) const GRAMMAR: Grammar = Grammar {
+    quote: "`",
+    hex: ("x'", "'"),
+    bigint: "SIGNED",
+    // `UNIX_TIMESTAMP(NOW())` goes through local time, which repeats an hour each autumn.
+    now: "(TIMESTAMPDIFF(MICROSECOND, TIMESTAMP'1970-01-01 00:00:00', UTC_TIMESTAMP(3)) DIV 1000)",
+    // A scan of a small table would lock all of it.
+    by_primary_key: " FORCE INDEX (PRIMARY)",
+    locks: Locks::Probed,
+    errors_are_costly: false,
+    schema,
+    migration: str::to_owned,
+    hazards,
+    one_key: COMMITTED,
+    many_keys: COMMITTED,
+    insert_absent: |into, rows| format!("INSERT IGNORE INTO {into} VALUES {rows}"),
+    purge: |table, batch| {
+        format!(
+            "DELETE {table} FROM (SELECT scope, idem_key FROM {table} FORCE INDEX (PRIMARY) \
+             {batch} FOR UPDATE SKIP LOCKED) expired \
+             STRAIGHT_JOIN {table} FORCE INDEX (PRIMARY) USING (scope, idem_key)"
+        )
+    },
+    // Locking a range of the expiry index would lock the gap that new claims go into.
+    purges_by_key: true,
+    // A plain read sees the transaction's snapshot, in which the row may not exist.
+    joined_reads: (" LOCK IN SHARE MODE", " FOR UPDATE"),
+    claim,
+    unclaim: |place| {
+        Some(End::Script(match place {
+            Place::Joined(_) => concat!("SET ", restore_lock_wait!()),
+            // Nothing of ours was written, and a leftover transaction must not be rolled back.
+            _ => concat!("COMMIT; SET ", restore_lock_wait!(), ", ", restore_autocommit!()),
+        }))
+    },
+    begin: concat!("SET ", autocommit_off!(), "; BEGIN"),
+    commit: End::Script(concat!("COMMIT; SET ", restore_autocommit!())),
+    rollback: End::Script(concat!("ROLLBACK; SET ", restore_autocommit!())),
+    fault,
+};
+
+fn schema(table: &Table) -> String {
+    format!(
+        "CREATE TABLE IF NOT EXISTS {} (
+    scope        VARBINARY(255) NOT NULL,
+    idem_key     VARBINARY(255) NOT NULL,
+    format       SMALLINT       NOT NULL,
+    fingerprint  BINARY(32)     NOT NULL,
+    generation   BINARY(16)     NOT NULL,
+    owner        BINARY(16)     NOT NULL,
+    attempt      INT UNSIGNED   NOT NULL,
+    released     TINYINT        NOT NULL,
+    done         TINYINT        NOT NULL,
+    created_ms   BIGINT         NOT NULL,
+    lease_end_ms BIGINT         NOT NULL,
+    expires_ms   BIGINT         NOT NULL,
+    checkpoint   LONGBLOB,
+    response     LONGBLOB,
+    PRIMARY KEY (scope, idem_key),
+    KEY expiry (done, expires_ms)
+) ENGINE = InnoDB;
+",
+        table.quoted("`", "")
+    )
+}
+
+fn claim(place: Place, ClaimSteps { select, clear, insert }: ClaimSteps) -> String {
+    let (save, restore) = (save_lock_wait!(), restore_lock_wait!());
+    let (more, end) = match place {
+        // No probe here: on an absent key its gap lock would last until the application commits,
+        // and two of those deadlock.
+        Place::Joined(wait) => {
+            let seconds = wait.as_millis().div_ceil(1000).clamp(1, 100_000_000);
+            return format!(
+                "SET {save}, innodb_lock_wait_timeout = {seconds}; {clear}{insert}; SET {restore}"
+            );
+        }
+        Place::Leased => ("", "COMMIT"),
+        Place::Owned => (concat!(", ", autocommit_off!()), SAVEPOINT),
+    };
+    // The probe answers at once where the insert would queue. Queued duplicates deadlock when the
+    // owner rolls back, and the survivor keeps a gap lock that blocks neighbouring keys.
+    // `BEGIN` commits what came before it, which lets go of the probe's own lock.
+    format!(
+        "SET @idem_probe = ({select} FOR UPDATE NOWAIT); \
+         SET {save}, innodb_lock_wait_timeout = 1{more}; \
+         {clear}BEGIN; {insert}; SET {restore}; {end}"
+    )
+}
+
+fn hazards(table: &Table) -> Vec<(String, &'static str)> {
+    let schema = table.schema().map_or("DATABASE()".into(), |schema| format!("'{schema}'"));
+    let other_engine = format!(
+        "EXISTS (SELECT 1 FROM information_schema.tables \
+         WHERE table_schema = {schema} AND table_name = '{}' AND engine <> 'InnoDB')",
+        table.name()
+    );
+    vec![
+        (other_engine, "the table is not InnoDB, so a claim does not roll back with its work"),
+        ("@@read_only".into(), "read_only is on, so no key can be claimed; use the primary"),
+        (
+            "@@innodb_flush_log_at_trx_commit <> 1".into(),
+            "innodb_flush_log_at_trx_commit is not 1, so a crash can forget claims",
+        ),
+        (
+            "@@max_allowed_packet < 5 * 1024 * 1024".into(),
+            "max_allowed_packet is under 5 MiB, so the largest responses cannot be stored",
+        ),
+    ]
+}
+
+/// Diesel does not expose error numbers, so those that share an SQLSTATE go by their message.
+fn fault(Answer { sqlstate, message }: &Answer) -> Fault {
+    let says = |words| message.contains(words);
+    match sqlstate.as_str() {
+        "23000" => Fault::Duplicate,
+        "40001" if !says("Lock wait timeout") => Fault::Conflict,
+        "42S02" => Fault::MissingTable,
+        "42S22" => Fault::ForeignTable,
+        "25006" => Fault::ReadOnly,
+        "28000" => Fault::Denied,
+        _ if says("Lock wait timeout") || says("NOWAIT is set") => Fault::Locked,
+        _ if says("Record has changed since last read") => Fault::Conflict,
+        _ if says("read-only") => Fault::ReadOnly,
+        _ if says("denied") || says("Unknown database") => Fault::Denied,
+        _ => Fault::Other,
+    }
+}

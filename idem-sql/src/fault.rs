@@ -1,0 +1,76 @@
+//! What a driver's error means to the protocol, and to the caller.
+
+use crate::{DriverError, sql::Sql};
+use idem_store::{StoreError, StoreErrorKind};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fault {
+    Duplicate,
+    /// Another transaction's lock outlasted the wait.
+    Locked,
+    /// A deadlock or a serialization failure.
+    Conflict,
+    Constraint,
+    /// An earlier statement failed and took the transaction with it.
+    Aborted,
+    MissingTable,
+    ForeignTable,
+    ReadOnly,
+    Denied,
+    Other,
+    /// No answer came, so the statement may have taken effect.
+    Silence,
+}
+
+impl Fault {
+    /// Whether it is part of normal contention, after which the connection's state is known.
+    pub(crate) fn is_contention(self) -> bool {
+        matches!(self, Self::Duplicate | Self::Locked | Self::Conflict)
+    }
+}
+
+pub(crate) struct Failure {
+    pub(crate) fault: Fault,
+    pub(crate) error: StoreError,
+}
+
+impl From<Failure> for StoreError {
+    fn from(failure: Failure) -> Self {
+        failure.error
+    }
+}
+
+impl Sql {
+    pub(crate) fn failure(&self, DriverError { answer, source }: DriverError) -> Failure {
+        use StoreErrorKind::*;
+        let Some(answer) = answer else {
+            return Failure { fault: Fault::Silence, error: StoreError::unavailable(source) };
+        };
+        let (fault, table) = ((self.grammar.fault)(&answer), &self.table);
+        // The server's message can quote a key or a name that a client chose.
+        let said = answer.message.replace(char::is_control, " ");
+        let (kind, message) = match fault {
+            Fault::Conflict => (Conflict, format!("{said}; restart the transaction")),
+            Fault::Duplicate | Fault::Constraint => (Refused, said),
+            Fault::Aborted => (
+                NotInTransaction,
+                "an earlier statement failed and aborted the transaction; roll it back".into(),
+            ),
+            Fault::MissingTable => (
+                Misconfigured,
+                format!("table `{table}` does not exist; call `migrate()` or run `idem migrate`"),
+            ),
+            Fault::ForeignTable => {
+                (Misconfigured, format!("table `{table}` is not idem's ({said}); use another name"))
+            }
+            Fault::ReadOnly => {
+                (Misconfigured, format!("the database is read-only ({said}); use the primary"))
+            }
+            Fault::Denied => (Misconfigured, format!("cannot use the database: {said}")),
+            Fault::Locked | Fault::Other | Fault::Silence => {
+                (Unavailable, format!("the database failed: {said}"))
+            }
+        };
+        Failure { fault, error: StoreError::new(kind, message).with_source(source) }
+    }
+}
