@@ -182,7 +182,7 @@ impl Fate {
         lost: StoreErrorKind,
         reply: Result<T, StoreError>,
     ) -> Result<T, StoreError> {
-        if self.loses_reply {
+        if self.loses_reply && reply.is_ok() {
             return Err(StoreError::new(lost, "injected fault: the reply was lost"));
         }
         reply

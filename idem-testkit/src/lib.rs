@@ -25,6 +25,8 @@
 )]
 
 mod calls;
+#[expect(missing_docs, reason = "a rule is documented by its name and its cost")]
+mod database;
 mod faults;
 mod model;
 mod runner;
@@ -32,6 +34,7 @@ mod runner;
 mod store;
 mod waiting;
 
+pub use database::{Fixture, POOL_SIZE};
 pub use faults::{Faults, FaultyStore};
 pub use store::Handles;
 
@@ -39,6 +42,7 @@ pub use store::Handles;
 #[doc(hidden)]
 pub mod __private {
     pub use crate::{
+        database::rules as database,
         runner::{judge, run},
         store::rules as store,
     };

@@ -81,7 +81,8 @@ macro_rules! __tests {
         #[test]
         $($attribute)*
         fn $rule() {
-            let rule = $crate::__private::$suite::$rule;
+            use $crate::__private::$suite as rules;
+            let rule = |case| rules::Case::check(case, rules::$rule);
             $crate::__private::run(stringify!($rule), $cost, || async { $setup }, rule);
         }
     };

@@ -67,6 +67,11 @@ impl Case {
         Self { a, b, scope: namespace(), keys_used: AtomicU32::new(0), _kept: kept }
     }
 
+    /// Checks the rule.
+    pub async fn check<R: Future<Output = ()>>(self, rule: impl FnOnce(Self) -> R) {
+        rule(self).await;
+    }
+
     /// A key that holds nothing.
     pub(crate) fn id(&self) -> Id {
         Id::new(&self.scope, &format!("key-{}", self.keys_used.fetch_add(1, Relaxed))).unwrap()

@@ -13,7 +13,7 @@ mod time;
 mod updates;
 
 pub use case::Handles;
-pub(crate) use case::Probe;
+pub(crate) use time::{DRIFT, expect_times, expired, timed};
 
 /// Every rule, by name.
 pub mod rules {

@@ -17,7 +17,7 @@ use std::time::{Duration, SystemTime};
 use tokio::time::Instant;
 
 /// How far the store's clock may drift from this one during a rule.
-const DRIFT: Duration = Duration::from_millis(100);
+pub(crate) const DRIFT: Duration = Duration::from_millis(100);
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
 /// A purge from anywhere hides a store that forgets records only when they are purged. To hide it
@@ -25,16 +25,16 @@ const DAY: Duration = Duration::from_secs(24 * 3600);
 const EXPIRY_ROUNDS: usize = 36;
 
 /// When a write that started the clocks was sent, and when it was answered.
-struct Written(Instant, Instant);
+pub(crate) struct Written(Instant, Instant);
 
-async fn timed(write: impl Future) -> Written {
+pub(crate) async fn timed(write: impl Future) -> Written {
     let sent = Instant::now();
     write.await;
     Written(sent, Instant::now())
 }
 
 /// Checks the times that `get` and `claim` report. A response has no `lease`.
-async fn expect_times(
+pub(crate) async fn expect_times(
     case: &Case,
     id: &Id,
     written: &Written,
@@ -150,7 +150,7 @@ pub async fn a_lease_lapses_by_itself(case: Case) {
 }
 
 /// A record that has just expired: by turns a new claim, a well-used claim and a response.
-pub(super) async fn expired(case: &Case, round: usize) -> Claim {
+pub(crate) async fn expired(case: &Case, round: usize) -> Claim {
     let claim = case.claimed(if round.is_multiple_of(3) { fleeting } else { live }).await;
     let (lease, retention) = (Duration::ZERO, BLINK);
     let used = Hold { lease, retention, attempt: 5, released: true, ..checkpoint(&claim, "old") };

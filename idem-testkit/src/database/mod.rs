@@ -1,0 +1,22 @@
+//! The rules of the stores that share transactions with the application.
+
+mod blocking;
+mod cancellation;
+mod case;
+mod fixture;
+mod joined;
+mod joined_rivals;
+mod owned;
+mod phases;
+mod rivals;
+mod suites;
+
+pub use fixture::{Fixture, POOL_SIZE};
+
+/// Every rule, by name.
+pub mod rules {
+    pub use super::{
+        blocking::*, cancellation::*, case::Case, joined::*, joined_rivals::*, owned::*, phases::*,
+        rivals::*,
+    };
+}
