@@ -1,0 +1,105 @@
+//! Takes a command to the master that holds its key, whatever the topology.
+
+use crate::{
+    batch::{Batcher, Master},
+    confirm::Confirmation,
+    connection::Source,
+    error::{driver_error, reply_error, unavailable},
+    node::Node,
+    risk::{Info, Requirements},
+};
+use idem_store::StoreError;
+use redis::{
+    Cmd, Pipeline, Value,
+    cluster_async::ClusterConnection,
+    cluster_routing::{
+        MultipleNodeRoutingInfo::AllMasters, Route, RoutingInfo, SingleNodeRoutingInfo, SlotAddr,
+    },
+};
+use std::time::Duration;
+
+pub(crate) enum Link {
+    Single(Batcher),
+    Cluster { cluster: ClusterConnection, confirmation: Confirmation, timeout: Duration },
+}
+
+impl Link {
+    pub(crate) fn new(
+        source: Source,
+        requirements: &Requirements,
+        confirmation: Confirmation,
+        timeout: Duration,
+    ) -> Self {
+        let master = match source {
+            Source::Cluster(cluster) => return Self::Cluster { cluster, confirmation, timeout },
+            Source::Dialer(dialer) => Master::Own(Node::new(dialer, requirements.clone(), timeout)),
+            Source::Manager(manager) => Master::Shared(manager),
+        };
+        Self::Single(Batcher::spawn(master, confirmation, timeout))
+    }
+
+    /// The server's refusal of the command is a reply, not an error.
+    pub(crate) async fn send(
+        &self,
+        key: &str,
+        command: Cmd,
+        confirm: bool,
+    ) -> Result<Value, StoreError> {
+        let (mut cluster, confirmation, timeout) = match self {
+            Self::Single(batcher) => return batcher.send(command, confirm).await,
+            Self::Cluster { cluster, confirmation, timeout } => {
+                (cluster.clone(), *confirmation, *timeout)
+            }
+        };
+        // Named outright, because the application's connection may prefer replicas.
+        let master = SingleNodeRoutingInfo::SpecificNode(Route::with_key(key, SlotAddr::Master));
+        if !confirm {
+            let reply = cluster.route_command(command, RoutingInfo::SingleNode(master));
+            return reply.await.map_err(driver_error);
+        }
+        let mut pipeline = Pipeline::new();
+        pipeline.add_command(command).add_command(confirmation.command(timeout));
+        let replies = cluster.route_pipeline(pipeline, 0, 2, master).await.map_err(driver_error)?;
+        match <[Value; 2]>::try_from(replies) {
+            Ok([refusal @ Value::ServerError(_), _]) => Ok(refusal),
+            Ok([reply, waited]) => confirmation.check(waited).map(|()| reply),
+            Err(replies) => Err(reply_error(Value::Array(replies))),
+        }
+    }
+
+    /// Every master, in the order of their addresses.
+    pub(crate) async fn masters(&self) -> Result<Vec<Info>, StoreError> {
+        let info = redis::cmd("INFO");
+        let mut cluster = match self {
+            Self::Single(batcher) => {
+                return Ok(vec![Info::new(None, batcher.send(info, false).await?)?]);
+            }
+            Self::Cluster { cluster, .. } => cluster.clone(),
+        };
+        let replies = cluster.route_command(info, RoutingInfo::MultiNode((AllMasters, None))).await;
+        let mut masters = Vec::new();
+        for (address, reply) in
+            replies.map_err(driver_error)?.into_map_iter().map_err(reply_error)?
+        {
+            let Value::BulkString(address) = address else { return Err(reply_error(address)) };
+            masters.push(Info::new(Some(String::from_utf8_lossy(&address).into()), reply)?);
+        }
+        masters.sort_by(|a, b| a.node.cmp(&b.node));
+        Ok(masters)
+    }
+
+    /// Sends a command that has no key to one of [`masters`](Self::masters).
+    pub(crate) async fn send_to(&self, master: &Info, command: Cmd) -> Result<Value, StoreError> {
+        let mut cluster = match self {
+            Self::Single(batcher) => return batcher.send(command, false).await,
+            Self::Cluster { cluster, .. } => cluster.clone(),
+        };
+        let address = master.node.as_deref().and_then(|node| {
+            let (host, port) = node.rsplit_once(':')?;
+            let host = host.trim_matches(['[', ']']).to_owned();
+            Some(SingleNodeRoutingInfo::ByAddress { host, port: port.parse().ok()? })
+        });
+        let address = address.ok_or_else(|| unavailable("a Redis master has no usable address"))?;
+        cluster.route_command(command, RoutingInfo::SingleNode(address)).await.map_err(driver_error)
+    }
+}

@@ -1,0 +1,109 @@
+//! Walks the records with `SCAN`, one master after another. Responses stay on the server.
+
+use crate::{
+    error::{misconfigured, reply_error},
+    risk::Info,
+    store::{Inner, Purpose},
+};
+use futures_util::future::try_join_all;
+use idem_store::{Id, Page, Record, State, Stats, StoreError};
+use redis::Value;
+
+const MAX_KEYS_PER_STEP: u32 = 1000;
+/// Bounds the time of one call where claims are rare among the keys.
+const MAX_STEPS_PER_PAGE: usize = 16;
+
+#[derive(Default)]
+struct Position {
+    master: usize,
+    cursor: u64,
+}
+
+/// Names the server processes. A `SCAN` cursor means nothing to any but the one that gave it.
+fn processes(masters: &[Info]) -> String {
+    let run_ids = masters.iter().filter_map(|master| master.field("run_id"));
+    run_ids.flat_map(|run_id| run_id.chars().take(8)).collect()
+}
+
+impl Position {
+    /// After a restart, a failover or a change of masters, the walk starts over.
+    fn parse(text: &str, masters: &[Info]) -> Option<Self> {
+        let (master, rest) = text.split_once('-')?;
+        let (cursor, given_by) = rest.split_once('-')?;
+        let position = Self { master: master.parse().ok()?, cursor: cursor.parse().ok()? };
+        Some(if given_by == processes(masters) { position } else { Self::default() })
+    }
+
+    fn print(&self, masters: &[Info]) -> Option<String> {
+        let Self { master, cursor } = self;
+        (*master < masters.len()).then(|| format!("{master}-{cursor}-{}", processes(masters)))
+    }
+}
+
+impl Inner {
+    pub(crate) async fn claims(&self, after: Option<&str>, limit: u32) -> Result<Page, StoreError> {
+        let masters = self.link.masters().await?;
+        let mut position = after
+            .map_or(Some(Position::default()), |text| Position::parse(text, &masters))
+            .ok_or_else(|| misconfigured("the page cursor is not one that this store gave"))?;
+        let (mut claims, mut count) = (Vec::new(), limit.clamp(1, MAX_KEYS_PER_STEP));
+        for _ in 0..MAX_STEPS_PER_PAGE {
+            let Some(mut records) = self.step(&masters, &mut position, count).await? else { break };
+            records.retain(|(_, record)| matches!(record.state, State::Claimed { .. }));
+            if records.is_empty() && position.cursor != 0 {
+                count = (count * 2).min(MAX_KEYS_PER_STEP);
+            }
+            claims.append(&mut records);
+            if claims.len() >= limit as usize {
+                break;
+            }
+        }
+        Ok(Page { claims, next: position.print(&masters) })
+    }
+
+    pub(crate) async fn stats(&self) -> Result<Stats, StoreError> {
+        let masters = self.link.masters().await?;
+        let (mut stats, mut position) = (Stats::default(), Position::default());
+        while let Some(records) = self.step(&masters, &mut position, MAX_KEYS_PER_STEP).await? {
+            for (_, record) in records {
+                *match record.state {
+                    State::Done(_) => &mut stats.done,
+                    State::Claimed { released: true, .. } => &mut stats.released,
+                    State::Claimed { lease_left, .. } if lease_left.is_zero() => {
+                        &mut stats.abandoned
+                    }
+                    State::Claimed { .. } => &mut stats.in_progress,
+                } += 1;
+            }
+        }
+        Ok(stats)
+    }
+
+    /// The records among about `count` keys, or `None` after the last master.
+    async fn step(
+        &self,
+        masters: &[Info],
+        position: &mut Position,
+        count: u32,
+    ) -> Result<Option<Vec<(Id, Record)>>, StoreError> {
+        let Some(master) = masters.get(position.master) else { return Ok(None) };
+        let mut scan = redis::cmd("SCAN");
+        scan.arg(position.cursor).arg("MATCH").arg(self.keys.pattern()).arg("COUNT").arg(count);
+        let (cursor, names): (u64, Vec<Vec<u8>>) = match self.link.send_to(master, scan).await? {
+            reply @ Value::Array(_) => {
+                redis::from_redis_value(reply).map_err(|_| reply_error(Value::Nil))?
+            }
+            reply => return Err(reply_error(reply)),
+        };
+        *position = Position { master: position.master + usize::from(cursor == 0), cursor };
+        let reads = names.iter().filter_map(|name| self.keys.id(name)).map(|id| async move {
+            let name = self.keys.name(&id);
+            let record = self.read(&name, Purpose::List).await.map_err(|error| {
+                StoreError::new(error.kind(), format!("reading {name:?}: {error}"))
+                    .with_source(error)
+            })?;
+            Ok::<_, StoreError>(record.map(|record| (id, record)))
+        });
+        Ok(Some(try_join_all(reads).await?.into_iter().flatten().collect()))
+    }
+}

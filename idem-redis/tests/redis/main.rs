@@ -1,0 +1,11 @@
+//! The store against real servers.
+
+#![expect(clippy::expect_used, clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod calls;
+mod durability;
+mod records;
+mod recovery;
+mod refusals;
+mod server;
+mod suite;

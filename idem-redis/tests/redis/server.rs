@@ -1,0 +1,130 @@
+//! Servers that one test owns, and so may reconfigure or kill.
+
+use crate::calls::{eventually, variable};
+use idem_redis::redis::{self, Client, FromRedisValue, RedisResult, Value};
+use std::{
+    fs,
+    net::TcpListener,
+    process::{Child, Command, Stdio},
+};
+use tempfile::TempDir;
+
+pub struct Server {
+    pub port: u16,
+    process: Child,
+    command: Command,
+    _directory: TempDir,
+}
+
+fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+impl Server {
+    /// A safe server whose password is "secret", with these further lines of configuration.
+    pub async fn start(settings: &str) -> Self {
+        let safe = "appendonly yes\nsave \"\"\nmasterauth secret\nrepl-diskless-sync-delay 0";
+        Self::launch(&format!("{safe}\n{settings}"), None).await
+    }
+
+    pub async fn replica(&self) -> Self {
+        let replica = Self::start(&format!("replicaof 127.0.0.1 {}", self.port)).await;
+        eventually("the replica has caught up", async || {
+            self.run::<String>("INFO").await.contains("state=online").then_some(())?;
+            replica.run::<String>("INFO").await.contains("master_link_status:up").then_some(())
+        })
+        .await;
+        replica
+    }
+
+    /// A sentinel that watches this server under the name "main".
+    pub async fn sentinel(&self) -> Self {
+        let monitor = format!("sentinel monitor main 127.0.0.1 {} 1", self.port);
+        let terms = "sentinel auth-pass main secret\nsentinel down-after-milliseconds main 2000\n\
+            sentinel failover-timeout main 5000";
+        Self::launch(&format!("{monitor}\n{terms}"), Some("--sentinel")).await
+    }
+
+    /// Two masters, each with half of the slots and its own further settings.
+    pub async fn cluster(settings: [&str; 2]) -> [Self; 2] {
+        let (bus, mut nodes) = ([free_port(), free_port()], Vec::new());
+        for (n, slots) in ["0 8191", "8192 16383"].into_iter().enumerate() {
+            let own = format!("cluster-enabled yes\ncluster-port {}\n{}", bus[n], settings[n]);
+            let node = Self::start(&own).await;
+            node.run::<()>(&format!("CLUSTER ADDSLOTSRANGE {slots}")).await;
+            nodes.push(node);
+        }
+        nodes[0].run::<()>(&format!("CLUSTER MEET 127.0.0.1 {} {}", nodes[1].port, bus[1])).await;
+        for node in &nodes {
+            let is_up = async || node.run::<String>("CLUSTER INFO").await.contains("state:ok");
+            eventually("the cluster is up", async || is_up().await.then_some(())).await;
+        }
+        nodes.try_into().ok().unwrap()
+    }
+
+    async fn launch(settings: &str, mode: Option<&str>) -> Self {
+        let (directory, port) = (TempDir::new().unwrap(), free_port());
+        let file = directory.path().join("redis.conf");
+        let base = format!("bind 127.0.0.1\nport {port}\nrequirepass secret");
+        fs::write(&file, format!("{base}\n{settings}\n")).unwrap();
+        let mut command = Command::new(variable("IDEM_REDIS_SERVER"));
+        command.arg(file).args(mode).current_dir(&directory).stdout(Stdio::null());
+        let server =
+            Self { port, process: command.spawn().unwrap(), command, _directory: directory };
+        server.until_ready().await;
+        server
+    }
+
+    async fn until_ready(&self) {
+        eventually("the server answers", async || self.try_run::<Value>("PING").await.ok()).await;
+    }
+
+    pub fn kill(&mut self) {
+        self.process.kill().unwrap();
+        self.process.wait().unwrap();
+    }
+
+    pub async fn restart(&mut self) {
+        self.kill();
+        self.process = self.command.spawn().unwrap();
+        self.until_ready().await;
+    }
+
+    pub fn url(&self) -> String {
+        self.url_for("redis")
+    }
+
+    pub fn url_for(&self, scheme: &str) -> String {
+        format!("{scheme}://:secret@127.0.0.1:{}", self.port)
+    }
+
+    /// Runs a command whose words are separated by spaces.
+    pub async fn run<T: FromRedisValue>(&self, words: &str) -> T {
+        self.try_run(words).await.unwrap()
+    }
+
+    pub async fn try_run<T: FromRedisValue>(&self, words: &str) -> RedisResult<T> {
+        let patient = redis::AsyncConnectionConfig::new()
+            .set_connection_timeout(None)
+            .set_response_timeout(None);
+        let client = Client::open(self.url())?;
+        let mut connection = client.get_multiplexed_async_connection_with_config(&patient).await?;
+        redis::Cmd::new()
+            .arg(words.split(' ').collect::<Vec<_>>())
+            .query_async(&mut connection)
+            .await
+    }
+
+    /// A counter from `INFO everything`, such as `cmdstat_set:calls=`, or 0.
+    pub async fn counter(&self, label: &str) -> u64 {
+        let info: String = self.run("INFO everything").await;
+        let rest = info.split_once(label).map_or("0", |(_, rest)| rest);
+        rest.split(|c: char| !c.is_ascii_digit()).next().unwrap().parse().unwrap()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
