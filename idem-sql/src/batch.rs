@@ -24,6 +24,12 @@ fn find<'a>(rows: &'a [Row], id: &Id) -> Option<&'a Row> {
     rows.iter().find(|row| row.is(id))
 }
 
+/// Whether the record is as the claim wrote it.
+fn is_new(record: &Record, claim: &Claim) -> bool {
+    (record.generation, record.owner, record.attempt) == (claim.owner, claim.owner, 1)
+        && matches!(record.state, State::Claimed { checkpoint: None, released: false, .. })
+}
+
 /// Gives each job that is still open the failure, unless it could do better alone.
 fn fail<T>(answers: &mut [Answer<T>], failure: Failure) {
     if failure.fault == Fault::Silence || answers.len() == 1 && !failure.fault.is_contention() {
@@ -92,13 +98,19 @@ impl<P: Pool> Database<P> {
         }
 
         let (insert, frame) = (self.sql.insert_absent(&absent), self.sql.grammar.one_key);
-        if session.execute(&insert, frame).await? == absent.len() as u64 {
+        let inserted = session.execute(&insert, frame).await?;
+        if inserted == absent.len() as u64 {
             open.into_iter().for_each(|(_, answer)| *answer = Some(Ok(Claimed::Won(()))));
             return Ok(());
         }
         let rows = session.read(&Vec::from_iter(absent.iter().map(|it| &it.id)), "").await?;
         for (claim, answer) in open {
-            *answer = find(&rows, &claim.id).and_then(found);
+            *answer = find(&rows, &claim.id).and_then(|row| match &row.record {
+                Ok(Some(record)) if inserted > 0 && is_new(record, claim) => {
+                    Some(Ok(Claimed::Won(())))
+                }
+                _ => found(row),
+            });
         }
         Ok(())
     }

@@ -15,6 +15,25 @@ macro_rules! restore_lock_wait {
     };
 }
 
+// A joined call that is cancelled cannot put the timeout back after its script has failed, and the
+// connection is not ours to close. So until it is put back, ending the transaction disconnects.
+macro_rules! close_at_end {
+    () => {
+        "@idem_completion = COALESCE(@idem_completion, @@completion_type), \
+         completion_type = 'RELEASE'"
+    };
+}
+macro_rules! restore_joined {
+    () => {
+        concat!(
+            "SET ",
+            restore_lock_wait!(),
+            ", completion_type = COALESCE(@idem_completion, @@completion_type), \
+             @idem_completion = NULL"
+        )
+    };
+}
+
 // A deadlock rolls the whole transaction back. With autocommit on, work that swallowed the error
 // would commit its next write without the key.
 macro_rules! autocommit_off {
@@ -63,7 +82,7 @@ pub(super) const GRAMMAR: Grammar = Grammar {
     claim,
     unclaim: |place| {
         Some(End::Script(match place {
-            Place::Joined(_) => concat!("SET ", restore_lock_wait!()),
+            Place::Joined(_) => restore_joined!(),
             // Nothing of ours was written, and a leftover transaction must not be rolled back.
             _ => concat!("COMMIT; SET ", restore_lock_wait!(), ", ", restore_autocommit!()),
         }))
@@ -106,8 +125,10 @@ fn claim(place: Place, ClaimSteps { select, clear, insert }: ClaimSteps) -> Stri
         // and two of those deadlock.
         Place::Joined(wait) => {
             let seconds = wait.as_millis().div_ceil(1000).clamp(1, 100_000_000);
+            let (close, restore) = (close_at_end!(), restore_joined!());
             return format!(
-                "SET {save}, innodb_lock_wait_timeout = {seconds}; {clear}{insert}; SET {restore}"
+                "SET {save}, {close}, innodb_lock_wait_timeout = {seconds}; \
+                 {clear}{insert}; {restore}"
             );
         }
         Place::Leased => ("", "COMMIT"),

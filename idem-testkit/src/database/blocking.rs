@@ -171,7 +171,8 @@ where
         let (store, mut open) = (case.stores[caller].0.clone(), case.transaction(caller).await?);
         let connection = &mut *open;
         let response = without_runtime(|| {
-            let idem = Idempotency::new(store).configure(|it| it.retention(crate::waiting::LONG))?;
+            let idem =
+                Idempotency::new(store).configure(|it| it.retention(crate::waiting::LONG))?;
             match idem.claim_in_blocking(connection, &request)? {
                 Begin::Replay(first) => Ok(first),
                 Begin::Fresh(claim) => idem.complete_in_blocking(connection, claim, caller),

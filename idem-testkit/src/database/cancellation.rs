@@ -73,7 +73,9 @@ pub async fn a_cancelled_phase_leaves_nothing_behind(case: Case<impl Owning>) ->
     .await
 }
 
-pub async fn a_cancelled_undo_or_rollback_leaves_nothing_behind(case: Case<impl Owning>) -> Outcome {
+pub async fn a_cancelled_undo_or_rollback_leaves_nothing_behind(
+    case: Case<impl Owning>,
+) -> Outcome {
     let case = &case;
     at_every_point(case, |point| async move {
         let (undone, rolled_back) = (live(&case.id()), live(&case.id()));

@@ -46,7 +46,8 @@ impl<F: Fixture> Case<F> {
 
     fn on(fixture: Arc<F>) -> Self {
         let stores = fixture.stores();
-        let plain = Arc::new(StoreCase::new(store::Handles::new(stores[0].clone(), stores[1].clone())));
+        let plain =
+            Arc::new(StoreCase::new(store::Handles::new(stores[0].clone(), stores[1].clone())));
         Self { stores, plain, fixture }
     }
 
@@ -61,7 +62,12 @@ impl<F: Fixture> Case<F> {
     }
 
     /// Writes one of the effects of the request with this key.
-    pub(super) async fn write(&self, connection: &mut F::Connection, id: &Id, step: i32) -> Outcome {
+    pub(super) async fn write(
+        &self,
+        connection: &mut F::Connection,
+        id: &Id,
+        step: i32,
+    ) -> Outcome {
         Ok(self.fixture.write_effect(connection, &label(id), step).await?)
     }
 
@@ -104,7 +110,11 @@ impl<F: Fixture> Case<F> {
             self.write(connection, &id, step).await?;
         }
         let committed = self.effects(&id).await?;
-        assert_eq!(committed, i64::from(POOL_SIZE), "a pooled connection does not commit its writes");
+        assert_eq!(
+            committed,
+            i64::from(POOL_SIZE),
+            "a pooled connection does not commit its writes"
+        );
         // These fail if the driver still counts a transaction that the database has ended.
         for connection in &mut connections {
             self.fixture.begin(connection).await?;
@@ -123,7 +133,11 @@ impl<F: Fixture> Case<F> {
 
 impl<F: Owning> Case<F> {
     /// The transaction in which the claim won, or what it found.
-    pub(super) async fn begin(&self, turn: usize, claim: &Claim) -> Outcome<Result<Open<F>, Record>> {
+    pub(super) async fn begin(
+        &self,
+        turn: usize,
+        claim: &Claim,
+    ) -> Outcome<Result<Open<F>, Record>> {
         let mut polling = Polling::until("`begin` stops answering `Busy`");
         loop {
             match self.stores[turn % 2].begin(claim).await? {
@@ -144,7 +158,11 @@ impl<F: Owning> Case<F> {
 
 impl<F: Fixture> Clone for Case<F> {
     fn clone(&self) -> Self {
-        Self { stores: self.stores.clone(), plain: self.plain.clone(), fixture: self.fixture.clone() }
+        Self {
+            stores: self.stores.clone(),
+            plain: self.plain.clone(),
+            fixture: self.fixture.clone(),
+        }
     }
 }
 
@@ -171,7 +189,9 @@ pub(super) fn is_conflict(error: &Error) -> bool {
 }
 
 /// Runs a transaction until the database stops aborting it.
-pub(super) async fn restarting<T, R: Future<Output = Outcome<T>>>(run: impl Fn() -> R) -> Outcome<T> {
+pub(super) async fn restarting<T, R: Future<Output = Outcome<T>>>(
+    run: impl Fn() -> R,
+) -> Outcome<T> {
     let mut polling = Polling::until("a transaction stops ending in a conflict");
     loop {
         match run().await {

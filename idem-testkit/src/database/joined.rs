@@ -2,7 +2,9 @@
 
 use super::case::{Application, Case, Joining, Outcome, restarting};
 use crate::{
-    calls::{checkpoint, complete, every_change, every_condition, hold, lapsed, live, takeover, when},
+    calls::{
+        checkpoint, complete, every_change, every_condition, hold, lapsed, live, takeover, when,
+    },
     model::Shape,
     store::{DRIFT, expect_times, expired, timed},
     waiting::{LONG, PATIENCE, Polling, outlast},
@@ -93,7 +95,8 @@ pub async fn the_applications_rollback_frees_the_key(case: Case<impl Joining>) -
 }
 
 pub async fn the_transaction_stays_usable_after_a_replay(case: Case<impl Joining>) -> Outcome {
-    for first in [case.done("receipt").await, case.claimed(live).await, case.claimed(lapsed).await] {
+    for first in [case.done("receipt").await, case.claimed(live).await, case.claimed(lapsed).await]
+    {
         let held = case.b.shape(&first.id).await;
         let mut open = case.transaction(0).await?;
         case.write(&mut open, &first.id, 0).await?;

@@ -60,13 +60,14 @@ fn order<F: Owning>(
 pub async fn a_key_in_an_open_transaction_is_busy(case: Case<impl Owning>) -> Outcome {
     // No lease protects this claim. Its transaction does.
     let (session, claim) = (case.session().await?, lapsed(&case.id()));
-    let open = case.working(&claim).await?;
+    let mut open = case.begin(1, &claim).await?.expect("the key should be free");
+    case.write(&mut open, &claim.id, 0).await?;
     let rival = live(&claim.id);
     let begun = promptly("`begin` answers", case.stores[0].begin(&rival)).await?;
     assert!(matches!(begun, Claimed::Busy), "`begin` should answer `Busy`");
     commit(open, &complete(&claim, "receipt")).await?;
 
-    let found = case.begin(1, &rival).await?.err().map(|record| record.owner);
+    let found = case.begin(0, &rival).await?.err().map(|record| record.owner);
     assert_eq!(found, Some(claim.owner), "`begin` should find the committed record");
     case.expect_clean_pool(&session).await
 }
