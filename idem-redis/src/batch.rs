@@ -9,7 +9,7 @@ use crate::{
 use futures_util::{StreamExt, stream};
 use idem_store::StoreError;
 use redis::{Arg, Cmd, Pipeline, Value, aio::ConnectionManager};
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 use tokio::sync::{mpsc, oneshot};
 
 const MAX_QUEUED: usize = 1024;
@@ -20,7 +20,7 @@ const MAX_BATCHES_IN_FLIGHT: usize = 2;
 
 /// The one master that takes every command.
 pub(crate) enum Master {
-    Own(Node),
+    Own(Arc<Node>),
     Shared(ConnectionManager),
 }
 
@@ -42,7 +42,6 @@ impl Batcher {
         let (sender, mut queue) = mpsc::channel(MAX_QUEUED);
         // A `WAIT` blocks the connection, so a second batch would only use up its time behind it.
         let in_flight = if confirmation.is_wanted() { 1 } else { MAX_BATCHES_IN_FLIGHT };
-        let in_flight = std::env::var("IF").map_or(in_flight, |n| n.parse().unwrap()); // TEMP
         tokio::spawn(async move {
             let batches = stream::poll_fn(|context| {
                 queue.poll_recv(context).map(|first| Some(Batch::gather(first?, &mut queue)))

@@ -110,6 +110,6 @@ impl RedisStoreBuilder {
         let requirements = Requirements { accepted, waitaof: confirmation.disk };
         let link = Link::new(connection.0, &requirements, confirmation, timeout);
         link.masters().await?.iter().try_for_each(|master| requirements.check(master))?;
-        Ok(RedisStore::new(link, keys, confirmation.is_wanted()))
+        Ok(RedisStore::new(link, keys, requirements, confirmation.is_wanted()))
     }
 }

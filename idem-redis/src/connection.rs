@@ -10,7 +10,7 @@ use std::fmt;
 /// [`connect_with`](crate::RedisStoreBuilder::connect_with).
 ///
 /// From a [`Client`], or a [`SentinelClient`] for a master, the store opens a connection of its
-/// own, and checks the server's settings whenever it reconnects. A [`ConnectionManager`] or a
+/// own, and checks each server before it sends a command there. A [`ConnectionManager`] or a
 /// [`ClusterConnection`] is shared with the application and keeps its own timeouts, of which the
 /// manager's default is a short 500 ms.
 pub struct RedisConnection(pub(crate) Source);

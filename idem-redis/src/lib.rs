@@ -32,6 +32,7 @@ mod store;
 mod url;
 mod value;
 mod walk;
+mod watch;
 
 pub use builder::RedisStoreBuilder;
 pub use connection::RedisConnection;

@@ -32,7 +32,9 @@ impl Link {
     ) -> Self {
         let master = match source {
             Source::Cluster(cluster) => return Self::Cluster { cluster, confirmation, timeout },
-            Source::Dialer(dialer) => Master::Own(Node::new(dialer, requirements.clone(), timeout)),
+            Source::Dialer(dialer) => {
+                Master::Own(Node::spawn(dialer, requirements.clone(), timeout))
+            }
             Source::Manager(manager) => Master::Shared(manager),
         };
         Self::Single(Batcher::spawn(master, confirmation, timeout))

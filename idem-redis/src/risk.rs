@@ -1,6 +1,6 @@
 //! Judges a server by its `INFO`, which managed services allow where they disable `CONFIG`.
 
-use crate::error::{CLUSTER_NODE, READ_ONLY, misconfigured, reply_error};
+use crate::error::{CLUSTER_NODE, READ_ONLY, misconfigured, reply_error, unavailable};
 use idem_store::StoreError;
 use redis::Value;
 use std::fmt;
@@ -84,6 +84,20 @@ impl Info {
         settings
     }
 
+    /// A server reports `aof_enabled:0` while it loads that very file.
+    fn is_loading(&self) -> bool {
+        self.field("loading") == Some("1")
+    }
+
+    fn is_replica(&self) -> bool {
+        self.field("role") == Some("slave")
+    }
+
+    /// Whether it can take a claim at this moment.
+    pub(crate) fn is_serving(&self) -> bool {
+        !self.is_loading() && !self.is_replica()
+    }
+
     fn version(&self) -> Option<(u32, u32)> {
         let mut numbers = self.field("redis_version")?.split('.').map(str::parse);
         Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
@@ -108,15 +122,17 @@ impl Requirements {
             "`wait_for_disk` needs Redis 7.2; upgrade, or set `appendfsync always` instead"
         } else if info.node.is_none() && info.field("cluster_enabled") == Some("1") {
             CLUSTER_NODE
-        } else if info.field("role") == Some("slave") {
+        } else if info.is_replica() {
             READ_ONLY
+        } else if info.is_loading() {
+            return Err(unavailable("Redis is still loading its data"));
         } else {
             return self.check_risks(info);
         };
         Err(misconfigured(refusal))
     }
 
-    fn check_risks(&self, info: &Info) -> Result<(), StoreError> {
+    pub(crate) fn check_risks(&self, info: &Info) -> Result<(), StoreError> {
         let refusals: Vec<_> = (info.unsafe_settings().iter())
             .filter(|setting| !self.accepted.contains(&setting.risk))
             .map(|setting| {

@@ -5,9 +5,10 @@ use crate::{
     error::{reply_error, server_code, unreadable},
     keys::Keys,
     link::Link,
-    risk::Info,
+    risk::{Info, Requirements},
     script::{READ, UPDATE},
     value::{self, millis},
+    watch::every_second,
 };
 use idem_store::{
     Change, Claim, Claimed, Condition, Id, IdempotencyStore, Page, Record, Stats, StoreError,
@@ -18,7 +19,7 @@ use std::{
     error::Error,
     fmt,
     sync::{
-        Arc,
+        Arc, PoisonError, RwLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
@@ -31,6 +32,9 @@ pub struct RedisStore(Arc<Inner>);
 pub(crate) struct Inner {
     pub(crate) link: Link,
     pub(crate) keys: Keys,
+    requirements: Requirements,
+    /// The last judgement of the masters' settings. While it is an error, nothing is claimed.
+    verdict: RwLock<Result<(), StoreError>>,
     confirm: bool,
     /// Cleared by the first server that does not know `SET … IFEQ`.
     has_ifeq: AtomicBool,
@@ -57,8 +61,9 @@ impl RedisStore {
     /// The sentinels' own login goes in `?sentinel_username=…&sentinel_password=…`. For TLS, write
     /// `rediss` and enable one of the TLS features of the `redis` crate.
     ///
-    /// A server with a [`Risk`](crate::Risk) is refused. The store reconnects by itself, for as
-    /// long as the Tokio runtime that it connected on is running.
+    /// A server with a [`Risk`](crate::Risk) is refused, and one that gains a risk later gets no
+    /// more claims. The store reconnects by itself, for as long as the Tokio runtime that it
+    /// connected on is running.
     pub async fn connect(url: &str) -> Result<Self, StoreError> {
         Self::builder().connect(url).await
     }
@@ -68,12 +73,16 @@ impl RedisStore {
         RedisStoreBuilder::default()
     }
 
-    pub(crate) fn new(link: Link, keys: Keys, confirm: bool) -> Self {
-        Self(Arc::new(Inner { link, keys, confirm, has_ifeq: AtomicBool::new(true) }))
+    pub(crate) fn new(link: Link, keys: Keys, requirements: Requirements, confirm: bool) -> Self {
+        let (verdict, has_ifeq) = (RwLock::new(Ok(())), AtomicBool::new(true));
+        let inner = Arc::new(Inner { link, keys, requirements, verdict, confirm, has_ifeq });
+        every_second(&inner, Inner::judge_masters);
+        Self(inner)
     }
 
     /// Counts the records. It walks every key on every master, so records that change meanwhile
     /// may be missed or counted twice. Redis removes expired records itself, so none is counted.
+    /// An unreadable record is an error that names it.
     pub async fn stats(&self) -> Result<Stats, StoreError> {
         self.0.stats().await
     }
@@ -85,7 +94,17 @@ impl RedisStore {
 }
 
 impl Inner {
+    /// A cluster or a connection manager changes masters unseen, and a setting can change live.
+    async fn judge_masters(self: Arc<Self>) {
+        if let Ok(masters) = self.link.masters().await {
+            let mut serving = masters.iter().filter(|master| master.is_serving());
+            let verdict = serving.try_for_each(|master| self.requirements.check_risks(master));
+            *self.verdict.write().unwrap_or_else(PoisonError::into_inner) = verdict;
+        }
+    }
+
     async fn claim(&self, claim: &Claim) -> Result<Claimed, StoreError> {
+        self.verdict.read().unwrap_or_else(PoisonError::into_inner).clone()?;
         let key = self.keys.name(&claim.id);
         let ttl_ms = millis(claim.lease) + millis(claim.retention);
         let command = set(&key, &value::claimed(claim), ttl_ms, [b"NX", b"GET"]);

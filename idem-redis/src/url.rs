@@ -17,8 +17,11 @@ use std::time::Duration;
 const SENTINEL_PORT: u16 = 26379;
 
 pub(crate) async fn open(url: &str, timeout: Duration) -> Result<RedisConnection, StoreError> {
-    match url.split_once("://") {
-        Some(("redis+cluster" | "rediss+cluster", _)) => {
+    let (scheme, rest) = url.trim().split_once("://").unwrap_or_default();
+    let scheme = scheme.to_ascii_lowercase().replace("valkey", "redis");
+    let url = &format!("{scheme}://{rest}");
+    match &*scheme {
+        "redis+cluster" | "rediss+cluster" => {
             let cluster = ClusterClient::builder(Url::parse(url)?.cluster_nodes()?)
                 .tcp_settings(tcp_settings())
                 .connection_timeout(timeout)
@@ -27,9 +30,7 @@ pub(crate) async fn open(url: &str, timeout: Duration) -> Result<RedisConnection
                 .map_err(driver_error)?;
             Ok(cluster.get_async_connection().await.map_err(driver_error)?.into())
         }
-        Some(("redis+sentinel" | "rediss+sentinel", _)) => {
-            Ok(Url::parse(url)?.sentinel_client()?.into())
-        }
+        "redis+sentinel" | "rediss+sentinel" => Ok(Url::parse(url)?.sentinel_client()?.into()),
         _ => Ok(Client::open(node(url)?).map_err(driver_error)?.into()),
     }
 }
@@ -69,7 +70,7 @@ impl<'a> Url<'a> {
     }
 
     fn node(&self, login: &str, host: &str, tail: &str) -> Result<ConnectionInfo, StoreError> {
-        node(&format!("{}://{login}@{host}{tail}", self.scheme))
+        node(&format!("{}://{login}@{}{tail}", self.scheme, host.trim()))
     }
 
     fn cluster_nodes(&self) -> Result<Vec<ConnectionInfo>, StoreError> {
@@ -138,7 +139,7 @@ mod tests {
 
     #[test]
     fn every_cluster_node_gets_the_login() {
-        let url = Url::parse("redis+cluster://app:p%2F,w@a:7000,b").unwrap();
+        let url = Url::parse("redis+cluster://app:p%2F,w@a:7000, b").unwrap();
         assert_eq!(summary(url.cluster_nodes().unwrap()), ["a:7000 app p/,w", "b:6379 app p/,w"]);
     }
 

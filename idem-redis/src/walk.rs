@@ -6,12 +6,15 @@ use crate::{
     store::{Inner, Purpose},
 };
 use futures_util::future::try_join_all;
-use idem_store::{Id, Page, Record, State, Stats, StoreError};
+use idem_store::{Id, Page, Record, State, Stats, StoreError, StoreErrorKind};
 use redis::Value;
 
 const MAX_KEYS_PER_STEP: u32 = 1000;
 /// Bounds the time of one call where claims are rare among the keys.
 const MAX_STEPS_PER_PAGE: usize = 16;
+
+/// A record, or why it is unreadable.
+type Found = Result<(Id, Record), StoreError>;
 
 #[derive(Default)]
 struct Position {
@@ -48,8 +51,12 @@ impl Inner {
             .ok_or_else(|| misconfigured("the page cursor is not one that this store gave"))?;
         let (mut claims, mut count) = (Vec::new(), limit.clamp(1, MAX_KEYS_PER_STEP));
         for _ in 0..MAX_STEPS_PER_PAGE {
-            let Some(mut records) = self.step(&masters, &mut position, count).await? else { break };
-            records.retain(|(_, record)| matches!(record.state, State::Claimed { .. }));
+            let Some(found) = self.step(&masters, &mut position, count).await? else { break };
+            // A record that cannot be read fails its own requests, and must not hide the others.
+            let readable = found.into_iter().flatten();
+            let mut records: Vec<_> = readable
+                .filter(|(_, record)| matches!(record.state, State::Claimed { .. }))
+                .collect();
             if records.is_empty() && position.cursor != 0 {
                 count = (count * 2).min(MAX_KEYS_PER_STEP);
             }
@@ -65,8 +72,8 @@ impl Inner {
         let masters = self.link.masters().await?;
         let (mut stats, mut position) = (Stats::default(), Position::default());
         while let Some(records) = self.step(&masters, &mut position, MAX_KEYS_PER_STEP).await? {
-            for (_, record) in records {
-                *match record.state {
+            for found in records {
+                *match found?.1.state {
                     State::Done(_) => &mut stats.done,
                     State::Claimed { released: true, .. } => &mut stats.released,
                     State::Claimed { lease_left, .. } if lease_left.is_zero() => {
@@ -85,7 +92,7 @@ impl Inner {
         masters: &[Info],
         position: &mut Position,
         count: u32,
-    ) -> Result<Option<Vec<(Id, Record)>>, StoreError> {
+    ) -> Result<Option<Vec<Found>>, StoreError> {
         let Some(master) = masters.get(position.master) else { return Ok(None) };
         let mut scan = redis::cmd("SCAN");
         scan.arg(position.cursor).arg("MATCH").arg(self.keys.pattern()).arg("COUNT").arg(count);
@@ -98,11 +105,12 @@ impl Inner {
         *position = Position { master: position.master + usize::from(cursor == 0), cursor };
         let reads = names.iter().filter_map(|name| self.keys.id(name)).map(|id| async move {
             let name = self.keys.name(&id);
-            let record = self.read(&name, Purpose::List).await.map_err(|error| {
-                StoreError::new(error.kind(), format!("reading {name:?}: {error}"))
-                    .with_source(error)
-            })?;
-            Ok::<_, StoreError>(record.map(|record| (id, record)))
+            match self.read(&name, Purpose::List).await {
+                Err(error) if error.kind() == StoreErrorKind::Unreadable => {
+                    Ok(Some(Err(StoreError::new(error.kind(), format!("{name:?}: {error}")))))
+                }
+                read => read.map(|record| Some(Ok((id, record?)))),
+            }
         });
         Ok(Some(try_join_all(reads).await?.into_iter().flatten().collect()))
     }

@@ -8,7 +8,7 @@ use idem_core::{
     IdempotencyStore,
     StoreErrorKind::{Misconfigured, Unavailable},
 };
-use idem_redis::RedisStore;
+use idem_redis::{RedisStore, Risk};
 use std::time::Duration;
 
 const UNCONFIRMED: &str = "0 of 1 Redis replicas";
@@ -49,7 +49,8 @@ async fn a_cluster_waits_for_replicas_too() {
 #[ignore = "needs IDEM_REDIS_SERVER"]
 async fn waiting_for_the_disk_is_done_or_refused_on_connecting() {
     let server = Server::start("appendfsync always").await;
-    let connected = RedisStore::builder().wait_for_disk().connect(&server.url()).await;
+    let builder = RedisStore::builder().wait_for_disk().accept(Risk::NoAppendOnlyFile);
+    let connected = builder.connect(&server.url()).await;
     if server.run::<String>("INFO").await.contains("redis_version:7.0.") {
         return assert_fails(connected, Misconfigured, "needs Redis 7.2");
     }

@@ -5,8 +5,8 @@ use crate::{
     server::Server,
 };
 use idem_core::{
-    Change, Claim, Claimed, Condition, Hold, IdempotencyStore, Stats, StoreErrorKind::Unreadable,
-    Token, Update,
+    Change, Claim, Claimed, Condition, Hold, Idempotency, IdempotencyStore, Stats,
+    StoreErrorKind::Unreadable, Token, Update,
 };
 use idem_redis::{RedisStore, redis::Value};
 use std::time::{Duration, UNIX_EPOCH};
@@ -66,7 +66,10 @@ async fn a_damaged_or_newer_record_is_an_error_and_stays_as_it_is() {
         assert_fails(store.claim(&claim("k")).await, Unreadable, "damaged");
         assert_fails(store.get(&held.id).await, Unreadable, "damaged");
         assert_fails(store.update(&release(&held)).await, Unreadable, "damaged");
-        assert_fails(store.claims(None, 9).await, Unreadable, NAME);
+        assert_fails(store.stats().await, Unreadable, NAME);
+        let sound = win(&store, claim("sound")).await;
+        let listed = store.claims(None, 9).await.unwrap().claims;
+        assert_eq!(Vec::from_iter(listed.into_iter().map(|(id, _)| id)), [sound.id]);
         assert_eq!(server.run::<Value>(&format!("DUMP {NAME}")).await, before);
         server.run::<()>("FLUSHALL").await;
     }
@@ -118,4 +121,21 @@ async fn stats_count_each_state_under_one_prefix_on_every_master() {
         let expected = Stats { abandoned: 4, released: 8, done: 12, in_progress: 16, expired: 0 };
         assert_eq!(store.stats().await.unwrap(), expected);
     }
+}
+
+#[tokio::test]
+#[ignore = "needs IDEM_REDIS_SERVER"]
+async fn only_a_reconciler_makes_a_sweep_scan_and_it_scans_in_steps() {
+    let server = Server::start("").await;
+    let store = RedisStore::connect(&server.url()).await.unwrap();
+    server.run::<()>("EVAL for\tn=1,20000\tdo\tredis.call('set',n,n)end 0").await;
+    win(&store, Claim { lease: Duration::ZERO, ..claim("k") }).await;
+
+    let idem = Idempotency::new(store).without_sweeper();
+    idem.sweep().await.unwrap();
+    assert_eq!(server.counter("cmdstat_scan:calls=").await, 0);
+    let idem = idem.reconcile_with(|lease| async { Ok(lease.free().await?) });
+    assert_eq!(idem.sweep().await.unwrap().reconciled, 1);
+    assert!(server.counter("cmdstat_scan:calls=").await >= 20);
+    assert_eq!(server.counter("cmdstat_keys:calls=").await, 0);
 }

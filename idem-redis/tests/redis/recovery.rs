@@ -119,3 +119,62 @@ async fn a_walk_meets_every_claim_across_a_restart() {
     }
     assert_eq!(missing.len(), 0);
 }
+
+#[tokio::test]
+#[ignore = "needs IDEM_REDIS_SERVER"]
+async fn a_server_that_is_loading_its_file_is_unavailable_and_not_misconfigured() {
+    let mut server = Server::start("").await;
+    let store = RedisStore::connect(&server.url()).await.unwrap();
+    server.run::<()>("EVAL for\tn=1,200000\tdo\tredis.call('set',n,n)end 0").await;
+    server.respawn(&["--key-load-delay", "500"]);
+    let is_loading = async || {
+        server.try_run::<String>("INFO").await.ok().filter(|info| info.contains("\nloading:1"))
+    };
+    eventually("it is loading", is_loading).await;
+    assert_fails(store.claim(&claim("k")).await, StoreErrorKind::Unavailable, "loading");
+}
+
+#[tokio::test]
+#[ignore = "needs IDEM_REDIS_SERVER"]
+async fn the_store_leaves_a_replaced_master_that_no_sentinel_can_demote() {
+    let old = Server::start("").await;
+    let (new, sentinel) = (Server::start("").await, old.sentinel().await);
+    let url = sentinel.url_for("redis+sentinel") + "/main?sentinel_password=secret";
+    let store = RedisStore::connect(&url).await.unwrap();
+    sentinel.run::<()>("SENTINEL REMOVE main").await;
+    sentinel.run::<()>(&format!("SENTINEL MONITOR main 127.0.0.1 {} 1", new.port)).await;
+    sentinel.run::<()>("SENTINEL SET main auth-pass secret").await;
+    eventually("claims reach the new master", async || {
+        let _ = store.claim(&claim("k")).await;
+        (new.run::<u8>("DBSIZE").await == 1).then_some(())
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs IDEM_REDIS_SERVER"]
+async fn a_claim_is_won_once_at_each_stage_of_moving_its_slot() {
+    const NAME: &str = "idem:{}1:s:k";
+    let [mut source, mut target] = Server::cluster(["", ""]).await;
+    let slot: u16 = source.run(&format!("CLUSTER KEYSLOT {NAME}")).await;
+    if slot >= 8192 {
+        std::mem::swap(&mut source, &mut target);
+    }
+    let (from, to): (String, String) =
+        (source.run("CLUSTER MYID").await, target.run("CLUSTER MYID").await);
+    let store = RedisStore::connect(&source.url_for("redis+cluster")).await.unwrap();
+    let held = win(&store, claim("k")).await;
+    for (node, step) in [
+        (&target, format!("CLUSTER SETSLOT {slot} IMPORTING {from}")),
+        (&source, format!("CLUSTER SETSLOT {slot} MIGRATING {to}")),
+        (&source, format!("MIGRATE 127.0.0.1 {} {NAME} 0 60000 AUTH secret", target.port)),
+        (&target, format!("CLUSTER SETSLOT {slot} NODE {to}")),
+        (&source, format!("CLUSTER SETSLOT {slot} NODE {to}")),
+    ] {
+        node.run::<()>(&step).await;
+        let retry = store.claim(&claim("k")).await.unwrap();
+        assert!(matches!(retry, Claimed::Found(record) if record.owner == held.owner), "{step}");
+    }
+    assert!(store.update(&complete(&held, "receipt")).await.unwrap());
+    assert_eq!(target.run::<u8>("DBSIZE").await, 1);
+}

@@ -1,7 +1,7 @@
 //! Servers and logins that the store will not use, and what it says about them.
 
 use crate::{
-    calls::{assert_fails, claim, complete, win},
+    calls::{assert_fails, claim, complete, eventually, win},
     server::Server,
 };
 use idem_core::{
@@ -42,6 +42,32 @@ async fn a_server_that_has_become_unsafe_is_refused_on_reconnecting() {
     server.run::<()>("CONFIG SET appendonly no").await;
     server.run::<()>("CLIENT KILL TYPE normal").await;
     assert_fails(store.claim(&claim("k")).await, Misconfigured, "appendonly");
+}
+
+#[tokio::test]
+#[ignore = "needs IDEM_REDIS_SERVER"]
+async fn a_master_that_becomes_unsafe_behind_an_open_connection_gets_no_claims_until_mended() {
+    let (single, [node, other]) = (Server::start("").await, Server::cluster(["", ""]).await);
+    for (url, master) in [(single.url(), &single), (node.url_for("redis+cluster"), &other)] {
+        let store = RedisStore::connect(&url).await.unwrap();
+        let held = win(&store, claim("held")).await;
+        master.run::<()>("CONFIG SET maxmemory 100mb maxmemory-policy allkeys-lru").await;
+        eventually("it refuses", async || store.claim(&claim("k")).await.err()).await;
+        assert_fails(store.claim(&claim("new")).await, Misconfigured, "can evict");
+        assert!(store.update(&complete(&held, "receipt")).await.unwrap());
+        master.run::<()>("CONFIG SET maxmemory-policy noeviction").await;
+        eventually("it claims", async || store.claim(&claim("new")).await.ok().map(drop)).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs IDEM_REDIS_SERVER"]
+async fn a_url_can_have_any_case_of_scheme_and_space_around_it() {
+    let [node, _other] = Server::cluster(["", ""]).await;
+    for scheme in ["Redis+CLUSTER", "valkey+cluster"] {
+        let store = RedisStore::connect(&format!(" {}\n", node.url_for(scheme))).await.unwrap();
+        win(&store, claim(scheme)).await;
+    }
 }
 
 #[tokio::test]

@@ -84,9 +84,14 @@ impl Server {
         self.process.wait().unwrap();
     }
 
-    pub async fn restart(&mut self) {
+    /// Returns at once, with these further arguments in force.
+    pub fn respawn(&mut self, arguments: &[&str]) {
         self.kill();
-        self.process = self.command.spawn().unwrap();
+        self.process = self.command.args(arguments).spawn().unwrap();
+    }
+
+    pub async fn restart(&mut self) {
+        self.respawn(&[]);
         self.until_ready().await;
     }
 
