@@ -1,0 +1,78 @@
+use crate::StoredResponse;
+use axum::response::{IntoResponseParts, ResponseParts};
+use std::convert::Infallible;
+
+/// What a response means for its key, where the layer's own rule is not what you want.
+///
+/// Return it beside the response, or put it into the response's extensions.
+///
+/// ```
+/// use axum::{http::StatusCode, response::IntoResponse};
+/// use idem_http::Outcome;
+///
+/// async fn declined() -> impl IntoResponse {
+///     (StatusCode::PAYMENT_REQUIRED, Outcome::Final, "the card was declined")
+/// }
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// Retries replay this response. If its status is 400 or more, the writes in the open
+    /// transaction are undone first.
+    Final,
+    /// The handler had no effect, so a retry runs it again. An open transaction is rolled back.
+    NotExecuted,
+    /// The handler cannot tell whether it had its effect, as after a provider's timeout. An open
+    /// transaction's writes are undone, and the claim is abandoned.
+    Unknown,
+}
+
+impl IntoResponseParts for Outcome {
+    type Error = Infallible;
+
+    fn into_response_parts(self, mut parts: ResponseParts) -> Result<ResponseParts, Infallible> {
+        parts.extensions_mut().insert(self);
+        Ok(parts)
+    }
+}
+
+/// Where the handler's effects are when it ends.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Effects {
+    /// In the open transaction, which can undo them.
+    InTransaction,
+    /// In earlier phases of the transactional mode, and in the calls that followed them.
+    InPhases,
+    /// Out of idem's sight.
+    Anywhere,
+}
+
+/// The engine call that ends a claim.
+#[derive(Clone)]
+pub(crate) enum Ending {
+    Complete(StoredResponse),
+    Reject(StoredResponse),
+    Release,
+    Abandon,
+}
+
+impl Effects {
+    pub(crate) fn after_response(
+        self,
+        response: StoredResponse,
+        outcome: Option<Outcome>,
+    ) -> Ending {
+        match (outcome, self) {
+            (Some(Outcome::NotExecuted), _) => Ending::Release,
+            (Some(Outcome::Unknown), _) => Ending::Abandon,
+            (_, Self::Anywhere) => Ending::Complete(response),
+            _ if response.status().as_u16() < 400 => Ending::Complete(response),
+            (Some(Outcome::Final), _) => Ending::Reject(response),
+            (None, _) => self.after_failure(),
+        }
+    }
+
+    pub(crate) fn after_failure(self) -> Ending {
+        if self == Self::InTransaction { Ending::Release } else { Ending::Abandon }
+    }
+}

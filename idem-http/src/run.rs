@@ -1,0 +1,163 @@
+//! A request's way from its claim to its answer. Nothing cancels this part, and no byte of the
+//! response leaves before the claim has ended.
+
+use crate::{
+    Problem, ProblemKind, StoredResponse,
+    body::Buffered,
+    layer::Config,
+    outcome::{Effects, Ending},
+    slot::{Slot, State},
+};
+use axum::{body::Body, response::Response};
+use futures_util::FutureExt;
+use idem_core::{Begin, Error, IdempotencyStore, Lease, Request};
+use std::{panic::AssertUnwindSafe, sync::Arc};
+
+pub(crate) struct Run<S> {
+    config: Arc<Config<S>>,
+    request: Request,
+    slot: Arc<Slot<S>>,
+}
+
+/// What ending a claim means for the caller.
+enum Ended {
+    /// The handler's answer stands.
+    AsAnswered,
+    RolledBack,
+    /// A callback or an operator completed the key first.
+    Overtaken(StoredResponse),
+}
+
+impl<S: IdempotencyStore> Run<S> {
+    pub(crate) fn new(config: Arc<Config<S>>, request: Request, slot: Arc<Slot<S>>) -> Self {
+        Self { config, request, slot }
+    }
+
+    pub(crate) async fn finish<E>(
+        self,
+        handler: impl Future<Output = Result<Response, E>>,
+    ) -> Result<Response, E> {
+        let Config { idem, options, .. } = &*self.config;
+        // Counted after the claim, so that replays and waiting duplicates take no place.
+        let place = options.running.token();
+        if options.running.len() > options.max_running {
+            drop(place);
+            let _ = self.end(|_| Ending::Release).await;
+            let detail = "the request did not run; retry with the same key";
+            return Ok(options.refuse(Problem::new(ProblemKind::Overloaded, detail)));
+        }
+
+        let max_bytes = idem.max_response_bytes();
+        let answering = async {
+            let (head, body) = handler.await.map_err(Some)?.into_parts();
+            let read =
+                Buffered::read_response(&head.headers, body, max_bytes, options.max_buffer_time);
+            let body = read.await.map_err(|error| {
+                tracing::warn!(id = ?self.request.id(), %error, "the response's body failed");
+                None
+            })?;
+            let stored = StoredResponse::of(&head, &body, &options.unstored_headers, max_bytes);
+            Ok((head, body, stored))
+        };
+        let answered = AssertUnwindSafe(answering).catch_unwind().await.unwrap_or(Err(None));
+
+        let (ended, own) = match answered {
+            Ok((head, body, stored)) => {
+                let outcome = head.extensions.get().copied();
+                let ended = self.end(|effects| effects.after_response(stored, outcome)).await;
+                (ended, Some(Response::from_parts(head, Body::new(body))))
+            }
+            Err(service_error) => {
+                let ended = self.end(Effects::after_failure).await;
+                service_error.map_or(Ok(()), Err)?;
+                (ended, None)
+            }
+        };
+        Ok(match (ended, own) {
+            (Err(problem), _) => options.refuse(problem),
+            (Ok(Ended::Overtaken(first)), _) => options.replay(first),
+            (Ok(_), Some(own)) => own,
+            (Ok(Ended::RolledBack), None) => options.refuse(Problem::new(
+                ProblemKind::RolledBack,
+                "the handler failed, and its open transaction was rolled back",
+            )),
+            (Ok(Ended::AsAnswered), None) => options.refuse(Problem::new(
+                ProblemKind::OutcomeUnknown,
+                "the handler failed, and may have had its effect; retrying will not help until \
+                 the key is resolved",
+            )),
+        })
+    }
+
+    async fn end(&self, choose: impl FnOnce(Effects) -> Ending) -> Result<Ended, Problem> {
+        let Config { begin, options, .. } = &*self.config;
+        match self.slot.close(options.max_buffer_time).await {
+            State::Lease(lease) => {
+                let effects = if begin.is_some() { Effects::InPhases } else { Effects::Anywhere };
+                Ok(self.end_lease(lease, choose(effects)).await)
+            }
+            State::Transaction { open, extracted: true } => match choose(Effects::InTransaction) {
+                Ending::Release => {
+                    // If this fails the connection is closed, which rolls back too.
+                    let _ = open.end(Ending::Release).await;
+                    Ok(Ended::RolledBack)
+                }
+                Ending::Abandon => {
+                    Ok(self.salvage(open.end(Ending::Abandon), Ending::Abandon).await)
+                }
+                ending => {
+                    open.end(ending).await.map(|()| Ended::AsAnswered).map_err(Problem::of_commit)
+                }
+            },
+            State::Transaction { open, extracted: false } => {
+                let ending = choose(Effects::Anywhere);
+                Ok(self.salvage(open.end(ending.clone()), ending).await)
+            }
+            State::TransactionLent => Err(Problem::misuse(
+                "the handler kept its `Tx` past its response, so its writes are not committed",
+            )),
+            State::Failed(error) => Err(Problem::of_commit(error)),
+            State::LeaseLent | State::HandedOff | State::Closed => Ok(Ended::AsAnswered),
+        }
+    }
+
+    /// The work has happened, so no failure here may tell the client to send it again.
+    async fn end_lease(&self, lease: Lease<S>, ending: Ending) -> Ended {
+        let ended = match ending {
+            Ending::Complete(response) | Ending::Reject(response) => {
+                match lease.complete(response).await {
+                    Ok(first) if first.was_read => return Ended::Overtaken(first),
+                    completed => completed.map(drop),
+                }
+            }
+            Ending::Release => lease.release().await,
+            Ending::Abandon => return Ended::AsAnswered,
+        };
+        if let Err(error) = ended {
+            tracing::warn!(id = ?self.request.id(), %error, "cannot end the claim");
+        }
+        Ended::AsAnswered
+    }
+
+    /// Ends a transaction whose handler had effects outside it. A failed commit frees the key
+    /// while those effects stay, so the key is then claimed again and ended under a lease.
+    async fn salvage(
+        &self,
+        committing: impl Future<Output = Result<(), Error>>,
+        ending: Ending,
+    ) -> Ended {
+        if committing.await.is_ok() || matches!(ending, Ending::Release) {
+            return Ended::AsAnswered;
+        }
+        // Boxed, to keep this rare path out of every request's future.
+        match Box::pin(self.config.idem.claim::<StoredResponse>(&self.request)).await {
+            Ok(Begin::Fresh(lease)) => return self.end_lease(lease, ending).await,
+            Ok(Begin::Replay(_)) | Err(Error::OutcomeUnknown) => {}
+            Err(error) => {
+                let id = self.request.id();
+                tracing::error!(?id, %error, "the handler ran, but its key may be free again");
+            }
+        }
+        Ended::AsAnswered
+    }
+}
