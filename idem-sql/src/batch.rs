@@ -59,8 +59,15 @@ impl<P: Pool> Database<P> {
 
     pub(crate) async fn claim_all(&self, claims: &[Claim]) -> Vec<Answer<Claimed>> {
         let mut answers: Vec<_> = claims.iter().map(|_| None).collect();
-        if let Err(failure) = self.settle_claims(claims, &mut answers).await {
-            fail(&mut answers, failure);
+        match self.settle_claims(claims, &mut answers).await {
+            Ok(()) => {}
+            // Alone, each would only wait for the same writer again.
+            Err(Failure { fault: Fault::Locked, .. })
+                if self.sql.grammar.locks == Locks::SingleWriter =>
+            {
+                answers.fill_with(|| Some(Ok(Claimed::Busy)));
+            }
+            Err(failure) => fail(&mut answers, failure),
         }
         answers
     }

@@ -91,15 +91,17 @@ where
         connection: &mut DB::Connection,
         statement: &Statement,
     ) -> Result<Vec<Vec<Value>>, DriverError> {
-        let decode = |row: &DB::Row| -> sqlx::Result<Vec<Value>> {
+        // SQLite lets a column hold any type. A value of the other kind makes its row unreadable,
+        // where an error would fail the whole batch as an outage.
+        let decode = |row: &DB::Row| {
             let value = |(index, column): (usize, &Column)| match column {
-                Column::Int => row.try_get(index).map(Value::Int),
-                Column::Bytes => row.try_get(index).map(Value::Bytes),
+                Column::Int => row.try_get(index).map_or(Value::Bytes(None), Value::Int),
+                Column::Bytes => row.try_get(index).map_or(Value::Int(0), Value::Bytes),
             };
             statement.columns().iter().enumerate().map(value).collect()
         };
         let rows = connection.fetch_all(bound(statement, B::DIALECT)).await?;
-        Ok(rows.iter().map(decode).collect::<sqlx::Result<_>>()?)
+        Ok(rows.iter().map(decode).collect())
     }
 
     async fn script(connection: &mut DB::Connection, script: &str) -> Result<(), DriverError> {
@@ -142,7 +144,16 @@ where
     type Pooled = PoolConnection<B::Database>;
 
     async fn acquire(&self) -> Result<Self::Pooled, DriverError> {
-        Ok(self.0.acquire().await?)
+        self.0.acquire().await.map_err(|error| match error {
+            // sqlx keeps trying a server that refuses connections, and then reports only the wait.
+            sqlx::Error::PoolTimedOut => DriverError::other(format!(
+                "the pool gave no connection within {:?}: no server answers at the URL's host and \
+                 port, or all {} connections are in use",
+                self.0.options().get_acquire_timeout(),
+                self.0.options().get_max_connections()
+            )),
+            error => error.into(),
+        })
     }
 
     fn discard(connection: Self::Pooled) {

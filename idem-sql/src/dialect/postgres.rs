@@ -131,6 +131,9 @@ fn fault(answer: &Answer) -> Fault {
         "42703" | "42883" => Fault::ForeignTable,
         "25006" => Fault::ReadOnly,
         "28000" | "28P01" | "3D000" | "3F000" | "42501" => Fault::Denied,
+        // PgBouncer reports a failed login as a protocol violation.
+        "08P01" if answer.message.contains("authentication failed") => Fault::Denied,
+        "08P01" if answer.message.contains("database") => Fault::Denied,
         constraint if constraint.starts_with("23") => Fault::Constraint,
         _ => Fault::Other,
     }

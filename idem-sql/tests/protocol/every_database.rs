@@ -66,15 +66,17 @@ pub async fn a_row_of_format_1_replays<P: AsyncPool>(rig: &Rig<P>) {
 
 pub async fn a_newer_or_damaged_row_fails_its_own_key_only<P: AsyncPool>(rig: &Rig<P>) {
     let idem = rig.engine();
-    for key in ["newer", "damaged", "sound"] {
+    for key in ["newer", "damaged", "blanked", "sound"] {
         order(&idem, key, "first").await.unwrap();
     }
     // MySQL's fixed-width columns and unsigned attempt cannot hold a damaged value.
     let damage = match P::DIALECT {
         Dialect::MySql => "format = 0".into(),
+        Dialect::Sqlite => "created_ms = 'yesterday'".into(),
         _ => format!("owner = {}", rig.binary("short")),
     };
-    for (key, change) in [("newer", "format = 2"), ("damaged", &damage)] {
+    let changes = [("newer", "format = 2"), ("damaged", &damage), ("blanked", "response = NULL")];
+    for (key, change) in changes {
         rig.run(&format!("UPDATE {{keys}} SET {change} WHERE idem_key = {}", rig.binary(key)))
             .await;
     }
@@ -84,7 +86,7 @@ pub async fn a_newer_or_damaged_row_fails_its_own_key_only<P: AsyncPool>(rig: &R
     };
     let (newer, damaged, sound) = tokio::join!(run("newer"), run("damaged"), run("sound"));
     assert_eq!(sound.unwrap(), "first");
-    for result in [newer, damaged, order(&idem, "newer", "second").await] {
+    for result in [newer, damaged, run("blanked").await, order(&idem, "newer", "second").await] {
         assert!(matches!(result, Err(Error::Store(it)) if it.kind() == StoreErrorKind::Unreadable));
     }
 }
@@ -194,4 +196,22 @@ pub async fn storage_levels_off_with_no_action<P: AsyncPool>(rig: &Rig<P>) {
     };
     assert_eq!(join_all((0..1200).map(run)).await, Vec::from_iter(0..1200));
     until(async || rig.store.stats().await.unwrap() == Stats::default()).await;
+}
+
+/// MySQL's own is among its traps, and an SQLite connection has no time zone.
+#[tokio::test]
+#[ignore = "needs IDEM_POSTGRES_URL"]
+async fn postgres_time_zones_change_nothing() {
+    use idem_core::JoinStore;
+    let rig = crate::rig::postgres(&[]).await;
+    for (key, zone) in ["Pacific/Kiritimati", "Pacific/Pago_Pago"].into_iter().enumerate() {
+        let (claim, mut tx) = (claim(key), rig.store.pool().begin().await.unwrap());
+        let set = sqlx::query("SELECT set_config('timezone', $1, true)").bind(zone);
+        set.execute(&mut *tx).await.unwrap();
+        assert!(matches!(rig.store.claim_in(&mut tx, &claim, HOUR).await, Ok(Claimed::Won(()))));
+        tx.commit().await.unwrap();
+        let expires_in = rig.store.get(&claim.id).await.unwrap().unwrap().expires_in.unwrap();
+        assert!((HOUR..=2 * HOUR).contains(&expires_in), "{expires_in:?} in {zone}");
+    }
+    rig.drop_table().await;
 }

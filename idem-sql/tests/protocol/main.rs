@@ -4,6 +4,10 @@
 mod every_database;
 mod mysql_locks;
 mod mysql_traps;
+mod plans;
+#[path = "../postgres_database/mod.rs"]
+mod postgres_database;
+mod refusals;
 mod rig;
 
 /// One test for each rule of `every_database`.

@@ -1,6 +1,6 @@
 //! Two pools and two new tables for each test.
 
-use crate::fixture::Sqlx;
+use crate::{fixture::Sqlx, postgres_database};
 use idem_core::{Token, mysql::MySqlBackend, postgres::PostgresBackend, sqlite::SqliteBackend};
 use idem_sql::{
     AsyncPool, Driver, Pool, SqlStore,
@@ -8,10 +8,14 @@ use idem_sql::{
 };
 use idem_testkit::POOL_SIZE;
 use sqlx::{
-    AssertSqlSafe, ConnectOptions, Executor, pool::PoolOptions, postgres::PgConnectOptions,
+    AssertSqlSafe, Executor, pool::PoolOptions, postgres::PgConnectOptions,
     sqlite::SqliteConnectOptions,
 };
-use std::{any::Any, time::Duration};
+use std::{
+    any::Any,
+    collections::{BTreeMap, btree_map::Entry},
+    time::Duration,
+};
 use tokio::{
     runtime::Handle,
     sync::{Mutex, Semaphore},
@@ -22,11 +26,8 @@ use tokio::{
 /// Keeps the tests within a server's connections, however many cores there are.
 static AT_ONCE: Semaphore = Semaphore::const_new(16);
 
-fn url(variable: &str) -> String {
-    std::env::var(variable).expect(variable)
-}
-
 pub async fn mysql(level: &'static str) -> Sqlx<MySqlBackend> {
+    let url = std::env::var("IDEM_MYSQL_URL").expect("IDEM_MYSQL_URL");
     let pool = || {
         let options = PoolOptions::<sqlx::MySql>::new().after_connect(move |connection, _| {
             // Not the server's default, so that a store cannot pass by resetting it.
@@ -36,32 +37,22 @@ pub async fn mysql(level: &'static str) -> Sqlx<MySqlBackend> {
             );
             Box::pin(async move { connection.execute(AssertSqlSafe(script)).await.map(drop) })
         });
-        options.max_connections(POOL_SIZE).connect_lazy(&url("IDEM_MYSQL_URL")).unwrap()
+        options.max_connections(POOL_SIZE).connect_lazy(&url).unwrap()
     };
     let session = "SELECT CONCAT_WS(' ', @@innodb_lock_wait_timeout, @@completion_type)";
     fixture(pool, session, ()).await
 }
 
-/// The level is the default of a database of its own, since a pooler forgets a session's `SET`.
 pub async fn postgres(level: &'static str) -> Sqlx<PostgresBackend> {
-    static CREATED: Mutex<Vec<&str>> = Mutex::const_new(Vec::new());
-    let server: PgConnectOptions = url("IDEM_POSTGRES_URL").parse().unwrap();
-    let database = format!("idem_{}", level.to_lowercase().replace(' ', "_"));
-    let mut created = CREATED.lock().await;
-    if !created.contains(&level) {
-        let mut admin = server.connect().await.unwrap();
-        let exists = sqlx::query("SELECT FROM pg_database WHERE datname = $1").bind(&database);
-        if exists.fetch_all(&mut admin).await.unwrap().is_empty() {
-            admin.execute(AssertSqlSafe(format!("CREATE DATABASE {database}"))).await.unwrap();
+    static DATABASES: Mutex<BTreeMap<&str, PgConnectOptions>> = Mutex::const_new(BTreeMap::new());
+    let options = match DATABASES.lock().await.entry(level) {
+        Entry::Occupied(known) => known.get().clone(),
+        Entry::Vacant(slot) => {
+            let name = format!("idem_{}", level.to_lowercase().replace(' ', "_"));
+            let setting = format!("default_transaction_isolation = '{level}'");
+            slot.insert(postgres_database::with_default(&name, &setting).await).clone()
         }
-        let set =
-            format!("ALTER DATABASE {database} SET default_transaction_isolation = '{level}'");
-        admin.execute(AssertSqlSafe(set)).await.unwrap();
-        created.push(level);
-    }
-    drop(created);
-
-    let options = server.database(&database);
+    };
     let pool = || PoolOptions::new().max_connections(POOL_SIZE).connect_lazy_with(options.clone());
     let session = "SELECT concat_ws(' ', current_setting('lock_timeout'), \
                    current_setting('enable_seqscan'), current_setting('transaction_isolation'))";

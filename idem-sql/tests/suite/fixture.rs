@@ -60,6 +60,12 @@ where
         B::DIALECT == Dialect::Sqlite
     }
 
+    /// sqlx's MySQL driver takes the reply to a dropped `PREPARE` for the start of a result set,
+    /// and waits for its end for ever. That holds for the application's own statements too.
+    fn survives_a_dropped_prepare(&self) -> bool {
+        B::DIALECT != Dialect::MySql
+    }
+
     async fn connect(&self, store: usize) -> Result<Self::Pooled, StoreError> {
         sqlx::Pool::acquire(self.stores[store].pool()).await.map_err(failure)
     }

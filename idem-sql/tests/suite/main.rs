@@ -3,6 +3,8 @@
 
 mod databases;
 mod fixture;
+#[path = "../postgres_database/mod.rs"]
+mod postgres_database;
 
 macro_rules! suites {
     ($(#[$attribute:meta])* $module:ident, $fixture:expr) => {

@@ -2,17 +2,19 @@
 //! open transaction, no lock and no changed setting.
 
 use super::{
-    case::{Case, Joining, Outcome, Owning, restarting},
+    case::{Application, Case, Joining, Outcome, Owning, restarting},
     fixture::Fixture,
     phases::{fenced, phase},
 };
 use crate::{
     calls::{complete, hold, live, renewal},
     model::Body,
-    store::expired,
-    waiting::{LONG, cancel_at},
+    store::{DRIFT, expired},
+    waiting::{LONG, cancel_at, promptly},
 };
 use idem_core::{IdempotencyStore, JoinStore, StoreError, StoreTransaction, TransactionalStore};
+use std::time::Duration;
+use tokio::time::timeout;
 
 /// Runs `attempt` with each point until it says that its operation ended uncancelled.
 async fn at_every_point<R: Future<Output = Outcome<bool>>>(
@@ -37,6 +39,14 @@ async fn ends<T>(point: u32, call: impl Future<Output = Result<T, StoreError>>) 
     Ok(cancel_at(point, call).await.transpose()?.is_some())
 }
 
+/// As [`ends`], for a call that a lock may block. It is dropped in that wait at the latest.
+async fn ends_or_blocks<T>(
+    point: u32,
+    call: impl Future<Output = Result<T, StoreError>>,
+) -> Outcome<bool> {
+    timeout(3 * DRIFT, ends(point, call)).await.unwrap_or(Ok(true))
+}
+
 pub async fn a_cancelled_begin_leaves_nothing_behind(case: Case<impl Owning>) -> Outcome {
     at_every_point(&case, |point| {
         let case = &case;
@@ -58,6 +68,26 @@ pub async fn a_cancelled_duplicate_leaves_nothing_behind(case: Case<impl Owning>
     at_every_point(case, |point| async move {
         let ended = ends(point, case.stores[0].begin(&live(&first.id))).await?;
         case.b.apply(&hold(first, renewal(first))).await;
+        Ok(ended)
+    })
+    .await
+}
+
+pub async fn a_call_that_is_cancelled_behind_a_lock_leaves_nothing_behind(
+    case: Case<impl Owning>,
+) -> Outcome {
+    let (case, claim) = (&case, &case.claimed(live).await);
+    at_every_point(case, |point| async move {
+        let new = live(&case.id());
+        let first = case.begin(1, &new).await?.expect("the key should be free");
+        let mut ended = ends_or_blocks(point, case.stores[0].begin(&live(&new.id))).await?;
+        first.rollback().await?;
+        case.expect_no_trace(&new.id).await?;
+
+        let first = case.stores[1].begin_with(&fenced(claim).0).await?.expect("it should apply");
+        ended &= ends_or_blocks(point, case.stores[0].begin_with(&fenced(claim).0)).await?;
+        first.rollback().await?;
+        case.b.apply(&hold(claim, renewal(claim))).await;
         Ok(ended)
     })
     .await
@@ -120,7 +150,10 @@ pub async fn a_cancelled_call_on_the_pool_leaves_nothing_behind(
     let (case, store, first) = (&case, &case.stores[0], &case.claimed(live).await);
     at_every_point(case, |point| async move {
         let (reused, renew) = (live(&expired(case, 0).await.id), hold(first, renewal(first)));
+        let (new, finished) = (live(&case.id()), case.claimed(live).await);
         let ended = [
+            ends(point, store.claim(&new)).await?,
+            ends(point, store.update(&complete(&finished, "receipt"))).await?,
             ends(point, store.claim(&reused)).await?,
             ends(point, store.claim(&live(&first.id))).await?,
             ends(point, store.update(&renew)).await?,
@@ -128,38 +161,67 @@ pub async fn a_cancelled_call_on_the_pool_leaves_nothing_behind(
             ends(point, store.purge(1)).await?,
             ends(point, store.claims(None, 1)).await?,
         ];
-        case.b.claim(&live(&reused.id)).await;
+        for claim in [&new, &finished, &reused] {
+            case.b.claim(&live(&claim.id)).await;
+        }
         case.b.apply(&renew).await;
-        Ok(ended == [true; 6])
+        Ok(ended == [true; 8])
     })
     .await
 }
 
-pub async fn a_cancelled_joined_call_leaves_nothing_after_the_rollback(
-    case: Case<impl Joining>,
+pub async fn a_cancelled_joined_call_leaves_nothing_after_the_rollback<F: Joining>(
+    case: Case<F>,
 ) -> Outcome {
     let (case, store, first) = (&case, &case.stores[0], &case.claimed(live).await);
     at_every_point(case, |point| async move {
         let (new, mut ended) = (live(&case.id()), true);
-        for call in 0..4 {
-            let mut open = case.transaction(0).await?;
-            case.write(&mut open, &new.id, 0).await?;
-            ended &= match call {
-                0 => ends(point, store.claim_in(&mut open, &new, LONG)).await?,
-                1 => ends(point, store.claim_in(&mut open, &live(&first.id), LONG)).await?,
-                2 => ends(point, store.update_in(&mut open, &complete(first, "receipt"))).await?,
-                _ => ends(point, store.get_in(&mut open, &first.id)).await?,
+        let reused = live(&expired(case, 0).await.id);
+        let (duplicate, update) = (live(&first.id), complete(first, "receipt"));
+        for kind in 0..5 {
+            let call = async |open: &mut F::Connection| match kind {
+                0 => store.claim_in(open, &new, LONG).await.map(drop),
+                1 => store.claim_in(open, &duplicate, LONG).await.map(drop),
+                2 => store.claim_in(open, &reused, LONG).await.map(drop),
+                3 => store.update_in(open, &update).await.map(drop),
+                _ => store.get_in(open, &first.id).await.map(drop),
             };
-            // The driver can report the dropped statement's failure here, so it gets another try.
-            if case.fixture.rollback(&mut open).await.is_err() {
-                open.rollback().await?;
-            } else {
-                open.ended();
+            let mut open = case.transaction(0).await?;
+            if !case.fixture.survives_a_dropped_prepare() {
+                call(&mut open).await?;
+                case.fixture.rollback(&mut open).await?;
+                case.fixture.begin(&mut open).await?;
             }
+            case.write(&mut open, &new.id, 0).await?;
+            ended &= ends(point, call(&mut open)).await?;
+            roll_back(case, open).await?;
         }
         case.expect_no_trace(&new.id).await?;
+        case.expect_no_trace(&reused.id).await?;
         case.b.apply(&hold(first, renewal(first))).await;
+
+        // Behind a single writer, a second transaction cannot even open.
+        if !case.fixture.single_writer() {
+            let (claim, mut holder) = (live(&case.id()), case.transaction(1).await?);
+            drop(case.stores[1].claim_in(&mut holder, &claim, LONG).await?);
+            let (rival, mut open) = (live(&claim.id), case.transaction(0).await?);
+            let wait = Duration::from_millis(500);
+            ended &= ends_or_blocks(point, store.claim_in(&mut open, &rival, wait)).await?;
+            // The lock outlasts the wait, so the dropped statement fails with nobody to see it.
+            roll_back(case, open).await?;
+            holder.rollback().await?;
+            case.expect_no_trace(&claim.id).await?;
+        }
         Ok(ended)
     })
     .await
+}
+
+/// The driver can report a dropped statement's failure here, so it gets another try.
+async fn roll_back<F: Fixture>(case: &Case<F>, mut open: Application<F>) -> Outcome {
+    if promptly("the rollback is answered", case.fixture.rollback(&mut open)).await.is_err() {
+        return open.rollback().await;
+    }
+    open.ended();
+    Ok(())
 }

@@ -37,6 +37,13 @@ pub trait Fixture: Send + Sync + 'static {
         false
     }
 
+    /// Whether the driver's connection can still roll back after any future was dropped while it
+    /// prepared a statement. A store cannot close a connection that it has only joined, so where
+    /// this is `false`, a rule makes each joined call once before it cancels it.
+    fn survives_a_dropped_prepare(&self) -> bool {
+        true
+    }
+
     /// Borrows a connection from the pool of store 0 or store 1.
     async fn connect(&self, store: usize) -> Result<Self::Pooled, StoreError>;
 

@@ -172,9 +172,16 @@ pub async fn a_joined_claim_and_its_duplicate_hold_up_no_other_key(
         let neighbour = tokio::spawn(order(case.clone(), Right::Key(request(id, 100)), 2));
         promptly("other keys are served", finished(neighbour)).await?;
     }
-    idem.complete_in(&mut first, claim, 0).await?;
-    first.commit().await?;
-    expect_one_result(&case, slow.id(), vec![Ok(0), finished(duplicate).await]).await
+    // A serializable database may abort it for its neighbours' sake. Then the duplicate runs.
+    let mut answers = Vec::new();
+    let committing = async {
+        let mut first = first;
+        idem.complete_in(&mut first, claim, 0).await?;
+        first.commit().await.map(|()| answers.push(Ok(0)))
+    };
+    or_conflict(committing.await)?;
+    answers.push(finished(duplicate).await);
+    expect_one_result(&case, slow.id(), answers).await
 }
 
 pub async fn one_of_many_joined_callbacks_commits_its_writes(case: Case<impl Joining>) -> Outcome {

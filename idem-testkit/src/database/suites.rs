@@ -74,6 +74,8 @@ macro_rules! transactional_suite {
                 "after a timeout, the pool's next borrower writes into a transaction that never commits",
             a_cancelled_duplicate_leaves_nothing_behind:
                 "a retry that times out blocks the first attempt",
+            a_call_that_is_cancelled_behind_a_lock_leaves_nothing_behind:
+                "a retry that gave up takes the key later, and holds it for good",
             a_cancelled_phase_leaves_nothing_behind:
                 "a timeout locks a payment's record for good",
             a_cancelled_undo_or_rollback_leaves_nothing_behind:
