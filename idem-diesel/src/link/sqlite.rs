@@ -1,0 +1,55 @@
+//! SQLite, for both Diesels. Their connections start with no busy timeout.
+
+use super::blocking;
+use crate::call::{Call, Reply};
+use diesel::{
+    QueryResult, RunQueryDsl, SqliteConnection, dsl::sql, result::Error, sql_types::Integer,
+};
+use std::time::Duration;
+
+/// As long as a duplicate waits by default.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(super) fn run(connection: &mut SqliteConnection, call: &Call) -> QueryResult<Reply> {
+    let Call::Script(script) = call else { return run_patiently(connection, call) };
+    // One by one, so that none is repeated but the one that met a lock. Values in a script are
+    // numbers and hex, so each semicolon ends a statement.
+    for statement in script.split(';') {
+        run_patiently(connection, &Call::Script(statement.into()))?;
+    }
+    Ok(Reply::default())
+}
+
+/// A connection with no busy timeout gets one for a second try. SQLite's own handler does the
+/// waiting, since only it knows when a wait would deadlock.
+fn run_patiently(connection: &mut SqliteConnection, call: &Call) -> QueryResult<Reply> {
+    let reply = blocking::run(connection, call);
+    let locked =
+        matches!(&reply, Err(Error::DatabaseError(_, it)) if it.message() == "database is locked");
+    if !locked || sql::<Integer>("PRAGMA busy_timeout").get_result(connection) != Ok(0) {
+        return reply;
+    }
+    connection.set_busy_timeout(BUSY_TIMEOUT);
+    let reply = blocking::run(connection, call);
+    connection.set_busy_timeout(Duration::ZERO);
+    reply
+}
+
+#[cfg(feature = "async-sqlite")]
+impl super::Link
+    for diesel_async::sync_connection_wrapper::SyncConnectionWrapper<SqliteConnection>
+{
+    const DIALECT: idem_sql::Dialect = idem_sql::Dialect::Sqlite;
+
+    async fn run(&mut self, call: Call) -> QueryResult<Reply> {
+        super::shield::shielded(self.spawn_blocking(move |connection| run(connection, &call))).await
+    }
+
+    fn with_status<T>(
+        &mut self,
+        access: impl FnOnce(&mut diesel::connection::TransactionManagerStatus) -> T,
+    ) -> T {
+        use diesel_async::{AsyncConnection, TransactionManager};
+        access(<Self as AsyncConnection>::TransactionManager::transaction_manager_status_mut(self))
+    }
+}
