@@ -2,7 +2,7 @@
 #
 #   servers_begin                  makes a directory; it and the servers go when the script exits
 #   server_install FLAVOUR         installs what is missing, and prints the programs' directory
-#   server_start NAME FLAVOUR      starts a new server on a free port and waits until it answers
+#   server_start NAME FLAVOUR [OPTION...]   starts a new server on a free port, and waits for it
 #   server_url NAME                prints its URL, with the password
 #   server_version NAME            prints its version
 #   server_port NAME, server_pid NAME
@@ -55,10 +55,10 @@ server_start() {
     local name=$1 flavour=$2 bin
     bin=$(server_install "$flavour") || exit 1
     case $flavour in
-        mysql-server-*) mysql_start "$name" "$bin" ;;
-        mariadb) mariadb_start "$name" "$bin" ;;
-        postgresql*) postgres_start "$name" "$bin" ;;
-        *) redis_start "$name" "$bin" ;;
+        mysql-server-*) mysql_start "$name" "$bin" "${@:3}" ;;
+        mariadb) mariadb_start "$name" "$bin" "${@:3}" ;;
+        postgresql*) postgres_start "$name" "$bin" "${@:3}" ;;
+        *) redis_start "$name" "$bin" "${@:3}" ;;
     esac
 }
 

@@ -6,7 +6,7 @@ mysql_start() {
     new_server "$name"
     "$bin/mysqld" --no-defaults --initialize-insecure --user="$(id -un)" --datadir="$dir/data" \
         >"$dir/log" 2>&1 || fail_with_log "$name" "could not be initialised"
-    mysql_launch "$bin/mysqld" --mysqlx=OFF
+    mysql_launch "$bin/mysqld" --mysqlx=OFF "${@:3}"
 }
 
 mariadb_start() {
@@ -14,7 +14,7 @@ mariadb_start() {
     new_server "$name"
     mariadb-install-db --no-defaults --skip-test-db --user="$(id -un)" --datadir="$dir/data" \
         >"$dir/log" 2>&1 || fail_with_log "$name" "could not be initialised"
-    mysql_launch "$bin/mariadbd" --character-set-server=utf8mb4
+    mysql_launch "$bin/mariadbd" --character-set-server=utf8mb4 "${@:3}"
 }
 
 # Uses the caller's `name`, `dir` and `port`.

@@ -21,7 +21,7 @@ postgres_start() {
             "${as_owner[@]}" "$bin/postgres" --single -D data postgres <<<'CREATE DATABASE idem'
     ) >"$dir/log" 2>&1 || fail_with_log "$name" "could not be initialised"
     save_command "$dir/command" "${as_owner[@]}" "$bin/postgres" -D "$dir/data" -p "$port" \
-        -h 127.0.0.1 -k '' -N "$SERVER_MAX_CONNECTIONS"
+        -h 127.0.0.1 -k '' -N "$SERVER_MAX_CONNECTIONS" "${@:3}"
     save_command "$dir/ready" "$bin/pg_isready" -h 127.0.0.1 -p "$port" -U idem
     # TERM would wait for every client to leave.
     echo INT >"$dir/stop-signal"
