@@ -109,7 +109,7 @@ impl RedisStoreBuilder {
         let Self { accepted, confirmation, timeout, .. } = self;
         let requirements = Requirements { accepted, waitaof: confirmation.disk };
         let link = Link::new(connection.0, &requirements, confirmation, timeout);
-        link.masters().await?.iter().try_for_each(|master| requirements.check(master))?;
+        link.reachable_masters().await?.iter().try_for_each(|master| requirements.check(master))?;
         Ok(RedisStore::new(link, keys, requirements, confirmation.is_wanted()))
     }
 }

@@ -63,6 +63,8 @@ pub(crate) fn driver_error(error: RedisError) -> StoreError {
         StoreError::new(StoreErrorKind::Full, "Redis is out of memory; raise `maxmemory`")
     } else if error.kind() == ErrorKind::InvalidClientConfig {
         misconfigured(format!("the Redis URL or client settings are wrong: {text}"))
+    } else if text.contains("invalid peer certificate") {
+        misconfigured(format!("the Redis server's certificate is not trusted: {text}"))
     } else if text.contains("cluster support disabled") {
         misconfigured("the Redis server is not a cluster node; use a redis:// URL")
     } else if text.contains("DB index is out of range") {

@@ -10,7 +10,7 @@ use crate::{
 };
 use idem_store::StoreError;
 use redis::{
-    Cmd, Pipeline, Value,
+    Cmd, Pipeline, RedisError, Value,
     cluster_async::ClusterConnection,
     cluster_routing::{
         MultipleNodeRoutingInfo::AllMasters, Route, RoutingInfo, SingleNodeRoutingInfo, SlotAddr,
@@ -57,11 +57,12 @@ impl Link {
         let master = SingleNodeRoutingInfo::SpecificNode(Route::with_key(key, SlotAddr::Master));
         if !confirm {
             let reply = cluster.route_command(command, RoutingInfo::SingleNode(master));
-            return reply.await.map_err(driver_error);
+            return reply.await.map_err(|error| cluster_error(cluster, key, error));
         }
         let mut pipeline = Pipeline::new();
         pipeline.add_command(command).add_command(confirmation.command(timeout));
-        let replies = cluster.route_pipeline(pipeline, 0, 2, master).await.map_err(driver_error)?;
+        let replies = cluster.route_pipeline(pipeline, 0, 2, master).await;
+        let replies = replies.map_err(|error| cluster_error(cluster, key, error))?;
         match <[Value; 2]>::try_from(replies) {
             Ok([refusal @ Value::ServerError(_), _]) => Ok(refusal),
             Ok([reply, waited]) => confirmation.check(waited).map(|()| reply),
@@ -69,8 +70,31 @@ impl Link {
         }
     }
 
-    /// Every master, in the order of their addresses.
+    /// Every master, or an error. The driver passes over one that it has no connection to.
     pub(crate) async fn masters(&self) -> Result<Vec<Info>, StoreError> {
+        let masters = self.reachable_masters().await?;
+        if let Self::Cluster { cluster, .. } = self {
+            let ranges: Vec<Vec<Value>> = (redis::cmd("CLUSTER").arg("SLOTS"))
+                .query_async(&mut cluster.clone())
+                .await
+                .map_err(driver_error)?;
+            // A range is its first slot, its last slot, its master and its replicas.
+            let mut owners = Vec::new();
+            for owner in ranges.iter().filter_map(|range| range.get(2)) {
+                if !owners.contains(&owner) {
+                    owners.push(owner);
+                }
+            }
+            let (reached, all) = (masters.len(), owners.len());
+            if reached < all {
+                return Err(unavailable(format!("only {reached} of {all} Redis masters answer")));
+            }
+        }
+        Ok(masters)
+    }
+
+    /// In the order of their addresses.
+    pub(crate) async fn reachable_masters(&self) -> Result<Vec<Info>, StoreError> {
         let info = redis::cmd("INFO");
         let mut cluster = match self {
             Self::Single(batcher) => {
@@ -104,4 +128,16 @@ impl Link {
         let address = address.ok_or_else(|| unavailable("a Redis master has no usable address"))?;
         cluster.route_command(command, RoutingInfo::SingleNode(address)).await.map_err(driver_error)
     }
+}
+
+/// The driver learns of a failover from a closed connection or a redirect, and a master that has
+/// lost power gives neither. After a timeout, any node is asked about the key, for its redirect.
+fn cluster_error(mut cluster: ClusterConnection, key: &str, error: RedisError) -> StoreError {
+    if error.is_timeout() {
+        let (probe, anywhere) = (Cmd::pttl(key), SingleNodeRoutingInfo::Random);
+        tokio::spawn(async move {
+            cluster.route_command(probe, RoutingInfo::SingleNode(anywhere)).await
+        });
+    }
+    driver_error(error)
 }

@@ -96,7 +96,7 @@ impl RedisStore {
 impl Inner {
     /// A cluster or a connection manager changes masters unseen, and a setting can change live.
     async fn judge_masters(self: Arc<Self>) {
-        if let Ok(masters) = self.link.masters().await {
+        if let Ok(masters) = self.link.reachable_masters().await {
             let mut serving = masters.iter().filter(|master| master.is_serving());
             let verdict = serving.try_for_each(|master| self.requirements.check_risks(master));
             *self.verdict.write().unwrap_or_else(PoisonError::into_inner) = verdict;

@@ -87,7 +87,8 @@ async fn a_first_request_and_its_replay_need_no_script_where_the_server_has_ifeq
         assert!(matches!(store.claim(&claim(key)).await.unwrap(), Claimed::Found(_)));
     }
     assert_eq!(server.counter("cmdstat_evalsha:calls=").await, if has_ifeq { 0 } else { 3 });
-    assert_eq!(server.counter("errorstat_ERR:count=").await, u64::from(!has_ifeq));
+    // Three for each key, and one that found out that the server has no `IFEQ`.
+    assert_eq!(server.counter("cmdstat_set:calls=").await, 9 + u64::from(!has_ifeq));
 }
 
 #[tokio::test]

@@ -150,31 +150,3 @@ async fn the_store_leaves_a_replaced_master_that_no_sentinel_can_demote() {
     })
     .await;
 }
-
-#[tokio::test]
-#[ignore = "needs IDEM_REDIS_SERVER"]
-async fn a_claim_is_won_once_at_each_stage_of_moving_its_slot() {
-    const NAME: &str = "idem:{}1:s:k";
-    let [mut source, mut target] = Server::cluster(["", ""]).await;
-    let slot: u16 = source.run(&format!("CLUSTER KEYSLOT {NAME}")).await;
-    if slot >= 8192 {
-        std::mem::swap(&mut source, &mut target);
-    }
-    let (from, to): (String, String) =
-        (source.run("CLUSTER MYID").await, target.run("CLUSTER MYID").await);
-    let store = RedisStore::connect(&source.url_for("redis+cluster")).await.unwrap();
-    let held = win(&store, claim("k")).await;
-    for (node, step) in [
-        (&target, format!("CLUSTER SETSLOT {slot} IMPORTING {from}")),
-        (&source, format!("CLUSTER SETSLOT {slot} MIGRATING {to}")),
-        (&source, format!("MIGRATE 127.0.0.1 {} {NAME} 0 60000 AUTH secret", target.port)),
-        (&target, format!("CLUSTER SETSLOT {slot} NODE {to}")),
-        (&source, format!("CLUSTER SETSLOT {slot} NODE {to}")),
-    ] {
-        node.run::<()>(&step).await;
-        let retry = store.claim(&claim("k")).await.unwrap();
-        assert!(matches!(retry, Claimed::Found(record) if record.owner == held.owner), "{step}");
-    }
-    assert!(store.update(&complete(&held, "receipt")).await.unwrap());
-    assert_eq!(target.run::<u8>("DBSIZE").await, 1);
-}

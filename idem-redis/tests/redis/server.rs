@@ -62,6 +62,22 @@ impl Server {
         nodes.try_into().ok().unwrap()
     }
 
+    /// A replica of this master of a cluster.
+    pub async fn cluster_replica(&self) -> Self {
+        let bus = free_port();
+        let replica = Self::start(&format!("cluster-enabled yes\ncluster-port {bus}")).await;
+        self.run::<()>(&format!("CLUSTER MEET 127.0.0.1 {} {bus}", replica.port)).await;
+        let replicate = format!("CLUSTER REPLICATE {}", self.run::<String>("CLUSTER MYID").await);
+        eventually("it knows its master", async || replica.try_run::<()>(&replicate).await.ok())
+            .await;
+        eventually("it has joined", async || {
+            self.run::<String>("INFO").await.contains("state=online").then_some(())?;
+            replica.run::<String>("CLUSTER INFO").await.contains("state:ok").then_some(())
+        })
+        .await;
+        replica
+    }
+
     async fn launch(settings: &str, mode: Option<&str>) -> Self {
         let (directory, port) = (TempDir::new().unwrap(), free_port());
         let file = directory.path().join("redis.conf");
