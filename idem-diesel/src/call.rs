@@ -5,8 +5,7 @@ use diesel::{
     backend::Backend,
     deserialize::FromSql,
     query_builder::{AstPass, Query, QueryFragment, QueryId},
-    result::Error,
-    row::Row,
+    row::{Field, Row},
     serialize::{self, Output, ToSql},
     sql_types::{BigInt, Binary, Nullable, Untyped},
 };
@@ -29,9 +28,10 @@ pub struct Reply {
 
 /// A statement that Diesel prepares once for each connection, which it never does for `sql_query`.
 pub struct Prepared {
-    text: String,
+    pub(crate) text: String,
     binds: Vec<Bind>,
     columns: &'static [Column],
+    pub(crate) cached: bool,
 }
 
 enum Bind {
@@ -49,27 +49,41 @@ impl From<&Statement> for Prepared {
             Parameter::Bytes(bytes) => Bind::Bytes(Unlogged(bytes.clone())),
         };
         let binds = statement.parameters().iter().map(bind).collect();
-        Self { text: statement.text().into(), binds, columns: statement.columns() }
+        Self { text: statement.text().into(), binds, columns: statement.columns(), cached: true }
     }
 }
 
 impl Prepared {
     #[cfg(feature = "mysql")]
     pub(crate) fn plain(text: &str) -> Self {
-        Self { text: text.into(), binds: Vec::new(), columns: &[] }
+        Self { text: text.into(), binds: Vec::new(), columns: &[], cached: true }
     }
 
-    pub(crate) fn decode<'a, DB: Backend>(&self, row: &impl Row<'a, DB>) -> QueryResult<Vec<Value>>
+    /// A value of the wrong kind makes its row unreadable, where an error would fail the whole
+    /// batch as an outage. `fits` tells the kind on SQLite, where a column can hold any.
+    pub(crate) fn decode<'a, DB: Backend>(
+        &self,
+        row: &impl Row<'a, DB>,
+        fits: impl Fn(DB::RawValue<'_>, Column) -> bool,
+    ) -> Vec<Value>
     where
         i64: FromSql<BigInt, DB>,
         Vec<u8>: FromSql<Binary, DB>,
     {
-        let value = |(index, column): (usize, &Column)| match column {
-            Column::Int => row.get_value::<BigInt, _, _>(index).map(Value::Int),
-            Column::Bytes => row.get_value::<Nullable<Binary>, _, _>(index).map(Value::Bytes),
+        let value = |(index, &column): (usize, &Column)| {
+            let field = row.get(index).filter(|it| it.value().is_none_or(|raw| fits(raw, column)));
+            match column {
+                Column::Int => field
+                    .and_then(|it| FromSql::<BigInt, DB>::from_nullable_sql(it.value()).ok())
+                    .map_or(Value::Bytes(None), Value::Int),
+                Column::Bytes => field
+                    .and_then(|it| {
+                        FromSql::<Nullable<Binary>, DB>::from_nullable_sql(it.value()).ok()
+                    })
+                    .map_or(Value::Int(0), Value::Bytes),
+            }
         };
-        let values = self.columns.iter().enumerate().map(value);
-        values.collect::<Result<_, _>>().map_err(Error::DeserializationError)
+        self.columns.iter().enumerate().map(value).collect()
     }
 }
 
@@ -79,6 +93,9 @@ where
     [u8]: ToSql<Binary, DB>,
 {
     fn walk_ast<'b>(&'b self, mut pass: AstPass<'_, 'b, DB>) -> QueryResult<()> {
+        if !self.cached {
+            pass.unsafe_to_cache_prepared();
+        }
         let mut binds = self.binds.iter();
         for piece in self.text.split('?') {
             pass.push_sql(piece);

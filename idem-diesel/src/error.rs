@@ -47,7 +47,7 @@ pub(crate) fn of_connecting(text: &str) -> DriverError {
 
 /// Every dialect reads this as a refused login: the servers by the SQLSTATE, SQLite by the words.
 pub(crate) fn misconfigured(cause: &str) -> DriverError {
-    let message = format!("unable to open a connection: {cause}");
+    let message = format!("unable to open a connection ({cause})");
     DriverError::database("28000", message.clone(), message)
 }
 

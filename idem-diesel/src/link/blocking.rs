@@ -3,13 +3,19 @@
 use crate::call::{Call, Prepared, Reply};
 use diesel::{
     QueryResult,
+    backend::Backend,
     connection::LoadConnection,
     deserialize::FromSql,
     query_builder::QueryFragment,
     sql_types::{BigInt, Binary},
 };
+use idem_sql::Column;
 
-pub(super) fn run<C: LoadConnection>(connection: &mut C, call: &Call) -> QueryResult<Reply>
+pub(super) fn run<C: LoadConnection>(
+    connection: &mut C,
+    call: &Call,
+    fits: impl Fn(<C::Backend as Backend>::RawValue<'_>, Column) -> bool,
+) -> QueryResult<Reply>
 where
     Prepared: QueryFragment<C::Backend>,
     i64: FromSql<BigInt, C::Backend>,
@@ -22,7 +28,7 @@ where
         }
         Call::Query(statement) => {
             for row in connection.load(statement)? {
-                reply.rows.push(statement.decode(&row?)?);
+                reply.rows.push(statement.decode(&row?, &fits));
             }
         }
         Call::Script(script) => connection.batch_execute(script)?,
@@ -32,12 +38,12 @@ where
 
 #[cfg(feature = "_blocking")]
 macro_rules! link {
-    ($connection:ident, $dialect:ident, $run:path) => {
+    ($connection:ident, $dialect:ident, $run:expr) => {
         impl super::Link for diesel::$connection {
             const DIALECT: idem_sql::Dialect = idem_sql::Dialect::$dialect;
 
             async fn run(&mut self, call: Call) -> QueryResult<Reply> {
-                $run(self, &call)
+                $run(self, call)
             }
 
             fn with_status<T>(
@@ -52,20 +58,8 @@ macro_rules! link {
 }
 
 #[cfg(feature = "mysql")]
-link!(MysqlConnection, MySql, run_on_mysql);
+link!(MysqlConnection, MySql, super::mysql::run);
 #[cfg(feature = "postgres")]
-link!(PgConnection, Postgres, run);
+link!(PgConnection, Postgres, |connection, call| run(connection, &call, |_, _| true));
 #[cfg(feature = "sqlite")]
 link!(SqliteConnection, Sqlite, super::sqlite::run);
-
-/// A script takes three round trips, since Diesel turns multi-statements on and off around it.
-/// The `COMMIT` that follows most calls needs only one.
-#[cfg(feature = "mysql")]
-fn run_on_mysql(connection: &mut diesel::MysqlConnection, call: &Call) -> QueryResult<Reply> {
-    match call {
-        Call::Script(script) if script == "COMMIT" => {
-            run(connection, &Call::Execute(Prepared::plain(script)))
-        }
-        _ => run(connection, call),
-    }
-}

@@ -1,7 +1,9 @@
 //! Runs a call on each of Diesel's connections.
 
 #[cfg(any(feature = "_blocking", feature = "async-sqlite"))]
-pub(crate) mod blocking;
+mod blocking;
+#[cfg(feature = "mysql")]
+mod mysql;
 #[cfg(any(feature = "async-mysql", feature = "async-postgres"))]
 mod network;
 #[cfg(feature = "_async")]

@@ -28,7 +28,7 @@ macro_rules! link {
                         Call::Query(statement) => {
                             let mut rows = connection.load(statement).await?;
                             while let Some(row) = rows.try_next().await? {
-                                reply.rows.push(statement.decode(&row)?);
+                                reply.rows.push(statement.decode(&row, |_, _| true));
                             }
                         }
                         Call::Script(script) => connection.batch_execute(script).await?,

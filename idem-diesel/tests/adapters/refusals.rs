@@ -1,7 +1,7 @@
 //! Each mistake of configuration gives an error that names it, under the default settings.
 
 use crate::{
-    application::AnyPool,
+    application::{AnyPool, Application},
     every_adapter::order,
     rig::{Rig, Setting, request},
 };
@@ -35,7 +35,7 @@ pub async fn a_wrong_url_is_named_without_its_password<P: AnyPool>() {
     let rig = Rig::<P>::new(Setting::None).await;
     if Rig::<P>::DIALECT == Dialect::Sqlite {
         let store = rig.store_on(&format!("{}.absent/keys.db", rig.url), "");
-        return expect(store, Misconfigured, &["unable to open the database file"]).await;
+        return expect(store, Misconfigured, &["database file"]).await;
     }
     // It holds a port on which nothing listens.
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
@@ -67,7 +67,6 @@ pub async fn a_failure_to_log_in_is_named_without_its_password<P: AnyPool>() {
 }
 
 pub async fn a_missing_table_is_named_until_it_is_migrated<P: AnyPool>() {
-    use crate::application::Application;
     let rig = Rig::<P>::new(Setting::None).await;
     rig.pool(0).borrow().await.script(&format!("DROP TABLE {}", rig.keys)).await.unwrap();
     let missing = format!("table `{}` does not exist", rig.keys);

@@ -84,7 +84,7 @@ impl<P: AnyPool> Rig<P> {
             (Dialect::MySql, Setting::Level(level)) => format!(
                 "SET SESSION TRANSACTION ISOLATION LEVEL {level}; SET innodb_lock_wait_timeout = 77"
             ),
-            (_, Setting::Journal(mode)) => format!(
+            (Dialect::Sqlite, Setting::Journal(mode)) => format!(
                 "PRAGMA busy_timeout = 4321; PRAGMA synchronous = OFF; PRAGMA journal_mode = {mode}"
             ),
             // No rule cuts the power. The pragma reads the schema, and so can meet a lock.

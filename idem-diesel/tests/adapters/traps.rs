@@ -14,7 +14,7 @@ use diesel_async::{
     pooled_connection::{bb8, deadpool},
 };
 use futures_util::{FutureExt, future::join_all};
-use idem_core::{Begin, Idempotency, IdempotencyStore, StoreErrorKind, diesel::DieselStore};
+use idem_core::{Begin, Error, Idempotency, IdempotencyStore, StoreErrorKind, diesel::DieselStore};
 use idem_sql::{Driver, Pool};
 use idem_testkit::Fixture;
 use std::time::Duration;
@@ -78,6 +78,40 @@ async fn mysql_commits_nothing_after_the_work_dropped_a_statement() {
     assert!(error.is_retryable(), "{error}");
     assert_eq!(order(&idem, "key", "second").await, "second");
     assert_eq!(rig.count(&rig.effects).await, 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs IDEM_MYSQL_URL"]
+async fn blocking_mysql_repeats_reads_that_met_a_lock() {
+    let rig =
+        Rig::<r2d2::Pool<ConnectionManager<diesel::MysqlConnection>>>::new(Setting::None).await;
+    let idem = Idempotency::new(rig.stores[0].clone());
+    let mut holder = rig.pool(1).borrow().await;
+    holder.begin().await.unwrap();
+    drop(idem.claim_in_blocking::<String>(&mut holder, &request("held")).unwrap());
+
+    let idem = idem.configure(|it| it.wait(Duration::ZERO)).unwrap();
+    for key in 0..8 {
+        // The two share a batch, whose probe meets the lock after the server has begun its reply.
+        let (held, free) = (request("held"), key.to_string());
+        let (refused, _) =
+            tokio::join!(idem.claim::<String>(&held), order(&idem, &free, "receipt"));
+        assert!(matches!(refused, Err(Error::InProgress)), "{refused:?}");
+    }
+    holder.rollback().await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sqlite_text_in_place_of_a_number_is_unreadable_and_not_expired() {
+    let rig = Rig::<BlockingSqlite>::new(Setting::None).await;
+    let idem = Idempotency::new(rig.stores[0].clone()).without_sweeper();
+    order(&idem, "key", "receipt").await;
+    let damage = format!("UPDATE {} SET expires_ms = 'soon'", rig.keys);
+    rig.pool(0).borrow().await.script(&damage).await.unwrap();
+
+    let claimed = idem.claim::<String>(&request("key")).await;
+    let Err(Error::Store(error)) = claimed else { panic!("got {claimed:?}") };
+    assert_eq!(error.kind(), StoreErrorKind::Unreadable);
 }
 
 #[test]
