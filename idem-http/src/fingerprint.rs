@@ -50,3 +50,97 @@ fn multipart(mut parts: Fingerprinter, mut body: &[u8], boundary: &[u8]) -> Fing
     // Clients differ on whether a line break follows the closing delimiter.
     parts.bytes(if body == b"--\r\n" { b"--" } else { body })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+
+    fn of_request(method: &str, target: &str, content_type: &str, body: &[u8]) -> Fingerprint {
+        let request = http::Request::builder().method(method).uri(target);
+        let head = request.header(CONTENT_TYPE, content_type).body(()).unwrap().into_parts().0;
+        of(&head, body, LeftOut::NONE)
+    }
+
+    fn of_body(content_type: &str, body: impl AsRef<[u8]>) -> Fingerprint {
+        of_request("POST", "/", content_type, body.as_ref())
+    }
+
+    fn of_parts(boundary: &str, parts: &[String]) -> Fingerprint {
+        let parts: String =
+            parts.iter().map(|part| format!("--{boundary}\r\n{part}\r\n")).collect();
+        of_body(&format!("multipart/mixed; boundary={boundary}"), format!("{parts}--{boundary}--"))
+    }
+
+    #[test]
+    fn the_golden_vectors_hold() {
+        let vectors = include_str!("../tests/fixtures/fingerprints-1.txt");
+        assert_eq!(vectors.lines().count(), 6);
+        for line in vectors.lines().skip(1) {
+            let [method, target, content_type, body, expected] =
+                line.split('|').collect::<Vec<_>>().try_into().unwrap();
+            let body = body.replace(r"\r\n", "\r\n");
+            let found = of_request(method, target, content_type, body.as_bytes());
+            assert_eq!(format!("{found:?}"), expected, "{line}");
+        }
+    }
+
+    #[test]
+    fn json_is_known_by_its_media_type_in_any_spelling() {
+        let clean = of_body("application/json", r#"{"a":1,"b":2}"#);
+        let reordered = r#"{ "b": 2, "a": 1 }"#;
+        for json in ["Application/JSON", "application/json ; charset=\"UTF-8\"", "a/vnd.b+JSON;v=2"]
+        {
+            assert_eq!(of_body(json, reordered), clean, "{json}");
+        }
+        for other in ["text/plain", "application/jsonl", "text/plain; x=application/json", ""] {
+            assert_ne!(of_body(other, reordered), of_body(other, r#"{"a":1,"b":2}"#), "{other}");
+        }
+    }
+
+    #[test]
+    fn a_boundary_is_found_in_any_spelling() {
+        let clean = of_body("multipart/form-data; boundary=X", "--X\r\n\r\nhi\r\n--X--\r\n");
+        for parameters in
+            [";boundary=a=b", " ; charset=utf-8; BOUNDARY=\"a=b\" ", "; boundary = a=b;"]
+        {
+            let content_type = format!("Multipart/Form-Data{parameters}");
+            assert_eq!(of_body(&content_type, "--a=b\r\n\r\nhi\r\n--a=b--"), clean, "{parameters}");
+        }
+    }
+
+    #[test]
+    fn a_multipart_preamble_and_epilogue_count() {
+        let of = |body| of_body("multipart/mixed; boundary=X", body);
+        assert_ne!(of("--X\r\n\r\nhi\r\n--X--"), of("pay\r\n--X\r\n\r\nhi\r\n--X--"));
+        assert_ne!(of("--X\r\n\r\nhi\r\n--X--"), of("--X\r\n\r\nhi\r\n--X--\r\npay"));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(18), failure_persistence: None, ..Default::default()
+        })]
+
+        #[test]
+        fn multipart_bodies_match_exactly_when_their_parts_do(
+            boundaries in ["[A-Z][A-Z0-9'_=-]{0,69}", "[A-Z]{1,3}"],
+            parts in [vec("(a|-|\r\n){0,3}", 0..3), vec("(a|-|\r\n){0,3}", 0..3)],
+        ) {
+            let first = of_parts(&boundaries[0], &parts[0]);
+            prop_assert_eq!(first, of_parts(&boundaries[1], &parts[0]));
+            prop_assert_eq!(first == of_parts(&boundaries[1], &parts[1]), parts[0] == parts[1]);
+        }
+
+        #[test]
+        fn no_byte_of_a_broken_multipart_body_is_ignored(
+            parameters in "(;|boundary|=|\"|X| ){0,8}",
+            body in "(--X|--|\r\n|\r|a){0,12}",
+            place: prop::sample::Index,
+        ) {
+            let content_type = format!("multipart/mixed; boundary{parameters}");
+            let mut changed = body.clone();
+            changed.insert(place.index(body.len() + 1), 'z');
+            prop_assert_ne!(of_body(&content_type, body), of_body(&content_type, changed));
+        }
+    }
+}

@@ -49,3 +49,78 @@ pub(crate) fn refusal(name: &HeaderName, error: InvalidId) -> Problem {
 fn malformed(name: &HeaderName, cause: &str) -> Problem {
     Problem::new(ProblemKind::KeyMalformed, format!("the `{name}` header is refused: {cause}"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::IDEMPOTENCY_KEY;
+    use http::HeaderValue;
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    fn key_in(lines: &[&str]) -> Result<String, Problem> {
+        let line =
+            |line: &&str| (IDEMPOTENCY_KEY, HeaderValue::from_bytes(line.as_bytes()).unwrap());
+        let id = parse(&lines.iter().map(line).collect(), &IDEMPOTENCY_KEY, "scope")?;
+        Ok(id.key().to_owned())
+    }
+
+    fn quoted(key: &str) -> String {
+        format!("\"{}\"", key.replace('\\', "\\\\").replace('"', "\\\""))
+    }
+
+    #[test]
+    fn every_spelling_of_one_key_is_that_key() {
+        let key = "8e03978e-40d5-43e8-bc93-6894a57f9324";
+        for spelling in ["K", " K\t", "\"K\"", "\"K\";v=1", "K, K", "\"K\",\"K\"", "K,  \"K\""] {
+            let (lower, upper) =
+                (spelling.replace('K', key), spelling.replace('K', &key.to_uppercase()));
+            assert_eq!(key_in(&[&lower]).unwrap(), key, "{spelling}");
+            assert_eq!(key_in(&[&upper, &lower]).unwrap(), key, "{spelling}");
+        }
+    }
+
+    #[test]
+    fn a_bad_key_is_refused_with_its_cause() {
+        let long = "k".repeat(256);
+        let cases: [(&[&str], _); 11] = [
+            (&[""], "empty"),
+            (&["\"\""], "empty"),
+            (&[&long], "256 bytes"),
+            (&["a\tb"], "control character"),
+            (&["\"a b\""], "space"),
+            (&["“a”"], "non-ASCII"),
+            (&["\"a"], "quote"),
+            (&["\"a\"b"], "quote"),
+            (&["a", "A"], "two different"),
+            (&["a, b"], "two different"),
+            (&["\"a\",\"b\""], "two different"),
+        ];
+        for (lines, cause) in cases {
+            let problem = key_in(lines).unwrap_err();
+            assert_eq!(problem.kind(), ProblemKind::KeyMalformed, "{lines:?}");
+            assert!(problem.detail().contains(cause), "{lines:?}: {problem}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(15), failure_persistence: None, ..Default::default()
+        })]
+
+        #[test]
+        fn any_key_arrives_whole_whether_quoted_or_bare(key in "[!#-~][!-~]{0,254}") {
+            let quoted = quoted(&key);
+            for line in [&key, &quoted, &format!("{key}, {quoted}")] {
+                prop_assert_eq!(&key_in(&[line]).unwrap(), &key);
+            }
+        }
+
+        #[test]
+        fn any_header_is_malformed_or_gives_a_key_that_reads_back(line in r#"[a1",;=\\ \t()é]{0,9}"#) {
+            match key_in(&[&line]) {
+                Ok(key) => prop_assert_eq!(key_in(&[&quoted(&key)]).unwrap(), key),
+                Err(problem) => prop_assert_eq!(problem.kind(), ProblemKind::KeyMalformed),
+            }
+        }
+    }
+}

@@ -11,7 +11,11 @@ use crate::{
 use axum::{body::Body, response::Response};
 use futures_util::FutureExt;
 use idem_core::{Begin, Error, IdempotencyStore, Lease, Request};
-use std::{panic::AssertUnwindSafe, sync::Arc};
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use tokio::time::{Instant, sleep};
+
+const SALVAGE_TIME: Duration = Duration::from_secs(10);
+const SALVAGE_PAUSE: Duration = Duration::from_millis(100);
 
 pub(crate) struct Run<S> {
     config: Arc<Config<S>>,
@@ -150,14 +154,24 @@ impl<S: IdempotencyStore> Run<S> {
             return Ended::AsAnswered;
         }
         // Boxed, to keep this rare path out of every request's future.
-        match Box::pin(self.config.idem.claim::<StoredResponse>(&self.request)).await {
-            Ok(Begin::Fresh(lease)) => return self.end_lease(lease, ending).await,
-            Ok(Begin::Replay(_)) | Err(Error::OutcomeUnknown) => {}
-            Err(error) => {
-                let id = self.request.id();
-                tracing::error!(?id, %error, "the handler ran, but its key may be free again");
+        Box::pin(self.end_under_new_claim(ending)).await
+    }
+
+    async fn end_under_new_claim(&self, ending: Ending) -> Ended {
+        let deadline = Instant::now() + SALVAGE_TIME;
+        loop {
+            match self.config.idem.claim::<StoredResponse>(&self.request).await {
+                Ok(Begin::Fresh(lease)) => return self.end_lease(lease, ending).await,
+                Ok(Begin::Replay(_)) | Err(Error::OutcomeUnknown) => return Ended::AsAnswered,
+                Err(error) if error.is_retryable() && Instant::now() < deadline => {
+                    sleep(SALVAGE_PAUSE).await;
+                }
+                Err(error) => {
+                    let id = self.request.id();
+                    tracing::error!(?id, %error, "the handler ran, but its key may be free again");
+                    return Ended::AsAnswered;
+                }
             }
         }
-        Ended::AsAnswered
     }
 }

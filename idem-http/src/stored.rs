@@ -55,8 +55,17 @@ impl StoredResponse {
         idem: &Idempotency<S>,
         response: impl IntoResponse,
     ) -> Result<Self, Error> {
-        let (head, body) = response.into_response().into_parts();
-        let max_bytes = idem.max_response_bytes();
+        Self::read(response.into_response(), idem.max_response_bytes()).await
+    }
+
+    /// As [`new`](Self::new), for a reconciler, which has no engine at hand. The engine applies
+    /// its size limit when it stores this, and past that limit keeps not even the status.
+    pub async fn whole(response: impl IntoResponse) -> Result<Self, Error> {
+        Self::read(response.into_response(), usize::MAX).await
+    }
+
+    async fn read(response: Response, max_bytes: usize) -> Result<Self, Error> {
+        let (head, body) = response.into_parts();
         let body = Buffered::read(body, max_bytes, None).await;
         let body = body.map_err(|error| Error::Encode(error.to_string()))?;
         Ok(Self::of(&head, &body, &[], max_bytes))
