@@ -96,7 +96,7 @@ pgbouncer_build() {
 server_install() {
     case $1 in
         mysql-server-* | postgresql-* | redis-server-* | valkey-server-*) conda_install "$1" ;;
-        mariadb) apt_install mariadb-server-core && echo /usr/sbin ;;
+        mariadb) apt_install mariadb-server-core mariadb-client-core && echo /usr/sbin ;;
         redis-server) apt_install redis-server && echo /usr/bin ;;
         pgbouncer) pgbouncer_install ;;
         postgresql)
