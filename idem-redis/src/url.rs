@@ -113,13 +113,10 @@ impl<'a> Url<'a> {
         if self.scheme == "rediss" {
             master = master.set_tls_mode(TlsMode::Secure);
         }
-        SentinelClient::build(
-            self.sentinels()?,
-            name.to_owned(),
-            Some(master),
-            SentinelServerType::Master,
-        )
-        .map_err(driver_error)
+        // The driver takes only a `String` here unless one of its TLS features is on.
+        let name = name.to_owned();
+        SentinelClient::build(self.sentinels()?, name, Some(master), SentinelServerType::Master)
+            .map_err(driver_error)
     }
 }
 

@@ -73,7 +73,8 @@ async fn a_completed_key_replays_the_operators_response_through_the_http_layer(p
         started.send(()).unwrap();
         std::future::pending::<()>().await
     };
-    let layer = IdempotencyLayer::leased(place.idem.clone(), |_| Some("s".to_owned()));
+    let never_renewing = place.idem.configure(|it| it.lease(HOUR).max_lease(HOUR)).unwrap();
+    let layer = IdempotencyLayer::leased(never_renewing, |_| Some("s".to_owned()));
     let app = Router::new().route("/orders", post(hangs)).layer(layer);
     let order =
         || http::Request::post("/orders").header("idempotency-key", "k").body(Body::empty());
@@ -125,7 +126,7 @@ async fn a_released_key_runs_again_from_its_checkpoint(place: &Place) {
     let shown = place.run("show --scope s phased --body --json").await.json();
     assert_eq!((&shown["state"], &shown["checkpoint"]["body"]), (&json!("released"), &json!("42")));
     place.run("resolve --scope s phased --complete-json 1").await.fails(4, "already released");
-    assert_eq!(fresh("phased").await.unwrap().attempt().checkpoint().unwrap(), Some(42));
+    assert_eq!(fresh("phased").await.unwrap().attempt().last_checkpoint().unwrap(), Some(42));
 }
 
 async fn only_an_abandoned_claim_is_resolved(place: &Place) {
