@@ -46,7 +46,8 @@ pub(crate) async fn acquire<S: Sync, Won>(
         let flights = &engine.shared.flights;
         let claim = Arc::new(engine.new_claim(request));
         let deadline = Instant::now() + engine.settings.wait;
-        if let ControlFlow::Break(answer) = flights.enter(&claim, deadline).await {
+        let turn = flights.enter(&claim, deadline, engine.settings.store_timeout).await;
+        if let ControlFlow::Break(answer) = turn {
             return answer.map(Begin::Replay);
         }
 
@@ -58,10 +59,12 @@ pub(crate) async fn acquire<S: Sync, Won>(
             let decision = match engine.call(Call::Claim, ask(store, &claim)).await? {
                 Claimed::Won(won) => {
                     owner.prior = Prior::Nothing;
-                    owner.number = 1;
                     owner.report(Seen::Claimed(claim.fingerprint));
                     let attempt = Attempt::new(claim.id.clone(), claim.record());
-                    let held = Held::new(owner, attempt, (mode == Mode::Leased).then_some(sent));
+                    let held = match mode {
+                        Mode::Leased => Held::leased(owner, attempt, sent).await?,
+                        Mode::Transactional => Held::new(owner, attempt),
+                    };
                     return Ok(Begin::Fresh((held, Some(won))));
                 }
                 Claimed::Busy => {
@@ -81,8 +84,13 @@ pub(crate) async fn acquire<S: Sync, Won>(
                 Some((Decision::Replay(response), _)) => return Ok(Begin::Replay(response)),
                 Some((Decision::Refuse(error), _)) => return Err(error),
                 Some((Decision::Run, record)) => {
+                    if record.generation == claim.owner {
+                        owner.prior = Prior::Nothing;
+                    }
+                    let age = claim.lease.saturating_sub(machine::lease_left(&record));
+                    let granted = sent.checked_sub(age).unwrap_or(sent);
                     let attempt = Attempt::new(claim.id.clone(), record);
-                    return Ok(Begin::Fresh((Held::new(owner, attempt, Some(sent)), None)));
+                    return Ok(Begin::Fresh((Held::leased(owner, attempt, granted).await?, None)));
                 }
                 Some((Decision::TakeOver(update, prior), record)) => {
                     (owner.prior, owner.number) = (prior, record.attempt.saturating_add(1));

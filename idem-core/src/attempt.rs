@@ -66,13 +66,14 @@ impl Attempt {
         uuid::Builder::from_random_bytes(std::array::from_fn(|i| hash[i])).into_uuid().to_string()
     }
 
-    /// The checkpoint that this attempt resumes from, if an earlier one left any.
-    pub fn checkpoint<C: Response>(&self) -> Result<Option<C>, Error> {
+    /// The checkpoint that this attempt resumes from, if an earlier one left any. The attempt's
+    /// own checkpoints do not change it.
+    pub fn last_checkpoint<C: Response>(&self) -> Result<Option<C>, Error> {
         self.0.checkpoint.clone().map(response::decode).transpose()
     }
 
     /// A ticket with which any process can complete this use of the key, once the claim is
-    /// committed.
+    /// committed. Before that, no other process can tell it from an expired ticket.
     pub fn ticket(&self) -> Ticket {
         Ticket { id: self.0.id.clone(), generation: self.0.generation }
     }
@@ -85,6 +86,8 @@ impl Attempt {
 
     /// Declares that `error` came before any effect, and passes it on. When the work of
     /// [`run`](crate::Idempotency::run) then fails, its claim is released and not abandoned.
+    ///
+    /// The declaration covers the whole attempt, so make it only for an error that you return.
     pub fn not_executed<E>(&self, error: E) -> E {
         self.0.not_executed.store(true, SeqCst);
         error

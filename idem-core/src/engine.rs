@@ -31,14 +31,29 @@ pub struct Idempotency<S> {
     pub(crate) engine: Arc<Engine>,
 }
 
-/// What claiming a key leads to.
-#[derive(Debug)]
+/// What claiming a key leads to. Ignoring it is a warning, which this example makes an error:
+///
+/// ```compile_fail
+/// #![deny(unused_must_use)]
+/// async fn pay(idem: idem_core::Idempotency<idem_core::MemoryStore>, it: idem_core::Request) {
+///     idem.claim::<u32>(&it).await.unwrap();
+/// }
+/// ```
 #[must_use]
 pub enum Begin<T, Fresh> {
     /// The work was done before, with this response.
     Replay(T),
     /// The key is yours. Do the work, then complete the claim.
     Fresh(Fresh),
+}
+
+impl<T, Fresh: fmt::Debug> fmt::Debug for Begin<T, Fresh> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Replay(_) => f.debug_tuple("Replay").finish_non_exhaustive(),
+            Self::Fresh(fresh) => f.debug_tuple("Fresh").field(fresh).finish(),
+        }
+    }
 }
 
 impl<Fresh> Begin<Bytes, Fresh> {
@@ -53,7 +68,7 @@ impl<Fresh> Begin<Bytes, Fresh> {
 impl<S: IdempotencyStore> Idempotency<S> {
     /// An engine with the default [`Settings`].
     pub fn new(store: S) -> Self {
-        let store = Arc::new(store);
+        let (store, in_use) = (Arc::new(store), Arc::new(()));
         let shared = Arc::new(Shared {
             store: store.clone(),
             flights: Flights::default(),
@@ -62,9 +77,11 @@ impl<S: IdempotencyStore> Idempotency<S> {
             writes: TaskTracker::new(),
             chores_running: Arc::default(),
             blocking_claims: AtomicU32::new(0),
+            in_use: Arc::downgrade(&in_use),
         });
         shared.start_chores();
-        Self { store, engine: Arc::new(Engine { shared, settings: Settings::DEFAULT }) }
+        let engine = Engine { shared, settings: Settings::DEFAULT, _in_use: Some(in_use) };
+        Self { store, engine: Arc::new(engine) }
     }
 
     /// A handle on the same engine with other settings, for the whole program or one operation.
@@ -78,7 +95,7 @@ impl<S: IdempotencyStore> Idempotency<S> {
     /// ```
     pub fn configure(&self, change: impl FnOnce(Settings) -> Settings) -> Result<Self, Error> {
         let settings = change(self.engine.settings).checked()?;
-        let engine = Arc::new(Engine { shared: self.engine.shared.clone(), settings });
+        let engine = Arc::new(Engine { settings, ..Engine::clone(&self.engine) });
         Ok(Self { store: self.store.clone(), engine })
     }
 
@@ -122,9 +139,12 @@ impl<S> fmt::Debug for Idempotency<S> {
 }
 
 /// A handle without the store's type.
+#[derive(Clone)]
 pub(crate) struct Engine {
     pub(crate) shared: Arc<Shared>,
     pub(crate) settings: Settings,
+    /// The sweeper's own handles lack it, so that its work cannot keep it going.
+    _in_use: Option<Arc<()>>,
 }
 
 /// What all handles on an engine have in common.
@@ -136,6 +156,7 @@ pub(crate) struct Shared {
     pub(crate) writes: TaskTracker,
     chores_running: Arc<AtomicBool>,
     pub(crate) blocking_claims: AtomicU32,
+    in_use: Weak<()>,
 }
 
 impl Shared {
@@ -165,6 +186,12 @@ impl Shared {
 }
 
 impl Engine {
+    /// A handle for one step of a sweep, unless the application has dropped all of its own.
+    pub(crate) fn for_sweeper(shared: &Weak<Shared>, settings: Settings) -> Option<Arc<Self>> {
+        let shared = shared.upgrade().filter(|shared| shared.in_use.strong_count() > 0)?;
+        Some(Arc::new(Self { shared, settings, _in_use: None }))
+    }
+
     /// Bounds and measures one store call.
     pub(crate) async fn call<T>(
         &self,
@@ -186,7 +213,7 @@ impl Engine {
                 Call::Commit => StoreErrorKind::CommitUnknown,
                 _ => StoreErrorKind::Unavailable,
             };
-            Err(StoreError::new(kind, format!("the store did not answer within {limit:?}")))
+            Err(no_answer(kind, limit))
         });
         telemetry::store_call(call, started.elapsed(), result.is_err());
         result
@@ -199,4 +226,8 @@ impl Engine {
     pub(crate) async fn update(&self, update: &Update) -> Result<bool, StoreError> {
         self.call(Call::Update, self.shared.store.update(update)).await
     }
+}
+
+pub(crate) fn no_answer(kind: StoreErrorKind, limit: Duration) -> StoreError {
+    StoreError::new(kind, format!("the store did not answer within {limit:?}"))
 }

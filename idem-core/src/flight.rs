@@ -1,12 +1,13 @@
 //! Duplicates inside one process. The first caller of a key goes to the store, and the others
 //! wait for what it learns, so a storm of retries takes one connection at most.
 
-use crate::{Error, machine, shards::Shards};
+use crate::{Error, engine::no_answer, machine, shards::Shards};
 use ahash::AHashMap;
-use idem_store::{Bytes, Claim, Fingerprint, Id, Token};
-use std::{collections::hash_map::Entry, ops::ControlFlow};
+use idem_store::{Bytes, Claim, Fingerprint, Id, StoreErrorKind, Token};
+use parking_lot::Mutex;
+use std::{collections::hash_map::Entry, ops::ControlFlow, sync::Arc, time::Duration};
 use tokio::{
-    sync::watch,
+    sync::Notify,
     time::{Instant, timeout_at},
 };
 
@@ -16,22 +17,31 @@ pub(crate) struct Flights(Shards<AHashMap<Id, Flight>>);
 struct Flight {
     leader: Token,
     seen: Seen,
+    /// A later caller takes the lead. The work can hang in a transaction that the database has
+    /// long rolled back, and only the store can tell.
+    stale_at: Instant,
     /// Made by the first duplicate, so that a lone caller pays nothing for it.
-    followers: Option<watch::Sender<News>>,
+    followers: Option<Arc<Followers>>,
 }
 
 /// What the leader last heard from the store.
-#[derive(Clone)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Seen {
     Nothing,
     Busy,
     Claimed(Fingerprint),
 }
 
+struct Followers {
+    news: Mutex<News>,
+    changed: Notify,
+}
+
 #[derive(Clone)]
-enum News {
-    Seen(Seen),
-    Done(Fingerprint, Bytes),
+struct News {
+    seen: Seen,
+    response: Option<Bytes>,
+    leader_left: bool,
 }
 
 impl Flights {
@@ -40,48 +50,37 @@ impl Flights {
         &self,
         claim: &Claim,
         deadline: Instant,
+        store_timeout: Duration,
     ) -> ControlFlow<Result<Bytes, Error>> {
-        let answer = |news: &News| match news {
-            News::Seen(Seen::Nothing | Seen::Busy) => None,
-            News::Seen(Seen::Claimed(held)) => machine::follow(claim.fingerprint, *held, None),
-            News::Done(held, response) => machine::follow(claim.fingerprint, *held, Some(response)),
-        };
-        while let Some(mut news) = self.lead_or_follow(claim) {
-            let waiting = news.wait_for(|news| answer(news).is_some());
-            let timed_out = timeout_at(deadline, waiting).await.is_err();
-            let news = news.borrow();
-            match answer(&news) {
-                Some(answer) => return ControlFlow::Break(answer),
-                // The leader may only be replaying, so "in progress" could be untrue.
-                None if timed_out && matches!(*news, News::Seen(Seen::Nothing)) => break,
-                None if timed_out => return ControlFlow::Break(Err(Error::InProgress)),
-                None => {}
-            }
+        while let Some(followers) = self.lead_or_follow(claim, deadline + claim.lease) {
+            followers.wait(claim.fingerprint, deadline, store_timeout).await?;
         }
         ControlFlow::Continue(())
     }
 
-    fn lead_or_follow(&self, claim: &Claim) -> Option<watch::Receiver<News>> {
+    fn lead_or_follow(&self, claim: &Claim, stale_at: Instant) -> Option<Arc<Followers>> {
+        let own = Flight { leader: claim.owner, seen: Seen::Nothing, stale_at, followers: None };
         match self.0.lock(&claim.id).entry(claim.id.clone()) {
-            Entry::Vacant(slot) => {
-                slot.insert(Flight { leader: claim.owner, seen: Seen::Nothing, followers: None });
-                None
+            Entry::Vacant(slot) => _ = slot.insert(own),
+            Entry::Occupied(mut slot) if slot.get().stale_at <= Instant::now() => {
+                slot.insert(own).end(None)
             }
             Entry::Occupied(slot) => {
                 let Flight { seen, followers, .. } = slot.into_mut();
-                let first = || watch::Sender::new(News::Seen(seen.clone()));
-                Some(followers.get_or_insert_with(first).subscribe())
+                let news = News { seen: *seen, response: None, leader_left: false };
+                let first = || Arc::new(Followers { news: news.into(), changed: Notify::new() });
+                return Some(followers.get_or_insert_with(first).clone());
             }
         }
+        None
     }
 
     /// Does nothing unless `leader` leads the key.
     pub(crate) fn report(&self, id: &Id, leader: Token, seen: Seen) {
-        if let Some(flight) = self.0.lock(id).get_mut(id).filter(|it| it.leader == leader) {
-            if let Some(followers) = &flight.followers {
-                followers.send_replace(News::Seen(seen.clone()));
-            }
-            flight.seen = seen;
+        if let Some(flight) = self.0.lock(id).get_mut(id).filter(|it| it.leader == leader)
+            && std::mem::replace(&mut flight.seen, seen) != seen
+        {
+            flight.tell(None, false);
         }
     }
 
@@ -92,8 +91,54 @@ impl Flights {
             Entry::Occupied(slot) if slot.get().leader == leader => slot.remove(),
             _ => return,
         };
-        if let (Some(followers), Some((fingerprint, response))) = (flight.followers, done) {
-            followers.send_replace(News::Done(fingerprint, response.clone()));
+        flight.end(done);
+    }
+}
+
+impl Flight {
+    fn end(mut self, done: Option<(Fingerprint, &Bytes)>) {
+        if let Some((fingerprint, _)) = done {
+            self.seen = Seen::Claimed(fingerprint);
+        }
+        self.tell(done.map(|(_, response)| response), true);
+    }
+
+    fn tell(&self, response: Option<&Bytes>, leader_left: bool) {
+        if let Some(Followers { news, changed }) = self.followers.as_deref() {
+            *news.lock() = News { seen: self.seen, response: response.cloned(), leader_left };
+            changed.notify_waiters();
+        }
+    }
+}
+
+impl Followers {
+    /// Continues if the leader leaves without an answer for this caller.
+    async fn wait(
+        &self,
+        own: Fingerprint,
+        deadline: Instant,
+        store_timeout: Duration,
+    ) -> ControlFlow<Result<Bytes, Error>> {
+        loop {
+            let changed = self.changed.notified();
+            let News { seen, response, leader_left } = self.news.lock().clone();
+            if let Seen::Claimed(held) = seen
+                && let Some(answer) = machine::follow(own, held, response.as_ref())
+            {
+                return ControlFlow::Break(answer);
+            }
+            // Until the store has answered, "in progress" could be untrue: it may hold a response.
+            let unanswered = seen == Seen::Nothing;
+            let limit = if unanswered { deadline + store_timeout } else { deadline };
+            if Instant::now() >= limit {
+                let silence = || no_answer(StoreErrorKind::Unavailable, store_timeout).into();
+                let error = if unanswered { silence() } else { Error::InProgress };
+                return ControlFlow::Break(Err(error));
+            }
+            if leader_left {
+                return ControlFlow::Continue(());
+            }
+            let _ = timeout_at(limit, changed).await;
         }
     }
 }

@@ -2,18 +2,19 @@
 
 use crate::{
     Attempt, Error,
-    engine::Engine,
+    acquire::EXTRA_LOOKS,
+    debt::{Debt, Late, complete_late},
+    engine::{Engine, no_answer},
     flight::Seen,
     machine::{self, Exit, Prior},
     renewal::Renewal,
     telemetry,
 };
-use idem_store::{Bytes, Change, Claim, Condition, Fingerprint, Hold, Token, Update};
-use std::{sync::Arc, time::Duration};
-use tokio::{
-    runtime::Handle,
-    time::{Instant, sleep},
+use idem_store::{
+    Bytes, Change, Claim, Condition, Fingerprint, Hold, StoreErrorKind, Token, Update,
 };
+use std::sync::Arc;
+use tokio::{runtime::Handle, time::Instant};
 
 /// While a store is down, every failed claim wants to be given back. Past this many, they are
 /// left to lapse. Responses are never given up for room.
@@ -38,7 +39,7 @@ enum Owed {
     /// The work has not started, and the claim may or may not reach the store.
     GiveBack,
     Exit(Exit),
-    Response(Bytes),
+    Response(Bytes, Attempt),
 }
 
 impl Owner {
@@ -104,20 +105,18 @@ impl Owner {
 impl Drop for Owner {
     fn drop(&mut self) {
         self.leave(None);
-        let settings = &self.engine.settings;
-        let (update, patience) = match &self.owed {
+        let debt = match &self.owed {
             Owed::Nothing => return self.stop_renewing(),
-            Owed::GiveBack => (self.exit(Exit::Release), settings.lease),
-            Owed::Exit(exit) => (self.exit(*exit), settings.lease),
-            Owed::Response(response) => {
-                let patience = settings.retention.max(settings.lease);
-                (self.update(self.completion(response.clone())), patience)
+            Owed::GiveBack => Debt::GiveBack(self.exit(Exit::Release)),
+            Owed::Exit(exit) => Debt::Exit(self.exit(*exit)),
+            Owed::Response(response, attempt) => {
+                Debt::Response(self.update(self.completion(response.clone())), attempt.clone())
             }
         };
         if matches!(self.owed, Owed::Exit(Exit::Abandon)) {
-            telemetry::abandoned(&update.id);
+            telemetry::abandoned(&self.claim.id);
         }
-        let is_response = matches!(self.owed, Owed::Response(_));
+        let is_response = matches!(debt, Debt::Response(..));
         let has_room = is_response || self.engine.shared.writes.len() < MAX_BACKGROUND_WRITES;
         let Some(runtime) = Handle::try_current().ok().filter(|_| has_room) else {
             return self.stop_renewing();
@@ -128,29 +127,8 @@ impl Drop for Owner {
         if !is_response {
             heir.stop_renewing();
         }
-        let may_arrive_late = matches!(self.owed, Owed::GiveBack);
-        let writing = async move { persist(&heir.engine, update, patience, may_arrive_late).await };
+        let writing = async move { debt.pay(&heir.engine).await };
         self.engine.shared.writes.spawn_on(writing, &runtime);
-    }
-}
-
-/// Repeats a write until the store answers or `patience` runs out.
-async fn persist(engine: &Engine, update: Update, patience: Duration, may_arrive_late: bool) {
-    const LATE_CLAIM_PAUSE: Duration = Duration::from_secs(1);
-    const LONGEST_PAUSE: Duration = Duration::from_secs(2);
-    let (deadline, mut pause) = (Instant::now() + patience, Duration::from_millis(20));
-    loop {
-        match engine.update(&update).await {
-            // A cancelled claim can still be on its way, and land after its own release.
-            Ok(false) if may_arrive_late && pause < LATE_CLAIM_PAUSE => {}
-            Ok(_) => return,
-            Err(error) if Instant::now() >= deadline => {
-                return tracing::error!(id = ?update.id, %error, "gave up on ending the claim");
-            }
-            Err(error) => tracing::debug!(id = ?update.id, %error, "cannot end the claim yet"),
-        }
-        sleep(pause).await;
-        pause = LONGEST_PAUSE.min(pause * 2);
     }
 }
 
@@ -163,15 +141,35 @@ pub(crate) struct Held {
 }
 
 impl Held {
-    /// `committed` is when the lease was asked for, if other callers can see it.
-    pub(crate) fn new(mut owner: Owner, attempt: Attempt, committed: Option<Instant>) -> Self {
+    /// A claim that other callers cannot see yet.
+    pub(crate) fn new(mut owner: Owner, attempt: Attempt) -> Self {
         (owner.number, owner.has_checkpoint) = (attempt.number(), attempt.resumes());
         owner.owed = Owed::Nothing;
-        let mut held = Self { owner, attempt, ceiling: None };
-        if let Some(granted) = committed {
-            held.start_renewing(granted);
+        Self { owner, attempt, ceiling: None }
+    }
+
+    /// A committed claim, whose lease began no sooner than `granted`.
+    ///
+    /// If the lease ran out while the store's answer was on its way, somebody may have resolved
+    /// the claim and run the work since. So the work starts only under a lease known to be live.
+    pub(crate) async fn leased(
+        owner: Owner,
+        attempt: Attempt,
+        mut granted: Instant,
+    ) -> Result<Self, Error> {
+        let mut held = Self::new(owner, attempt);
+        held.owner.owed = Owed::GiveBack;
+        let (owner, lease, mut renewals) = (&held.owner, held.owner.claim.lease, 0..EXTRA_LOOKS);
+        while Instant::now() >= granted + lease {
+            renewals.next().ok_or_else(|| no_answer(StoreErrorKind::Unavailable, lease))?;
+            granted = Instant::now();
+            let renewal = owner.update(Change::Hold(owner.terms()));
+            if !Box::pin(owner.engine.update(&renewal)).await? {
+                return Err(Error::InProgress);
+            }
         }
-        held
+        held.start_renewing(granted);
+        Ok(held)
     }
 
     fn start_renewing(&mut self, granted: Instant) {
@@ -217,16 +215,18 @@ impl Held {
 
     /// Returns another response if that one came first.
     pub(crate) async fn complete(mut self, response: Bytes) -> Result<Option<Bytes>, Error> {
-        self.owner.owed = Owed::Response(response.clone());
+        self.owner.owed = Owed::Response(response.clone(), self.attempt.clone());
         let Owner { engine, claim, .. } = &self.owner;
         let update = self.owner.update(self.owner.completion(response.clone()));
         match engine.update(&update).await {
             Ok(true) => self.finish(Some(&response)),
             Ok(false) => {
-                let found = engine.get(&claim.id).await;
-                self.owner.owed = Owed::Nothing;
-                let standing = machine::standing(self.attempt.generation(), found?.as_ref());
-                let Some(first) = standing.flatten() else { return Err(self.lost()) };
+                let first = match Box::pin(complete_late(engine, &update, &self.attempt)).await? {
+                    Late::Stored => response.clone(),
+                    Late::Preceded(first) => first,
+                    Late::NotYet => return Err(Error::LeaseLost),
+                    Late::Never => return Err(self.lost()),
+                };
                 self.finish(Some(&first));
                 return Ok(Some(first).filter(|first| *first != response));
             }

@@ -17,6 +17,7 @@ use idem_store::{
     Token, Update,
 };
 use std::{sync::atomic::Ordering::Relaxed, time::Duration};
+use tokio::time::Instant;
 
 /// A blocking program purges this many records with every so many claims, which outpaces them.
 const INLINE_PURGE_RECORDS: u32 = 128;
@@ -24,6 +25,17 @@ const INLINE_PURGE_EVERY: u32 = 64;
 
 /// A claim inside your transaction. Complete it before you commit: a claim that is committed
 /// without a response becomes abandoned.
+///
+/// It completes once:
+///
+/// ```compile_fail,E0382
+/// use idem_core::{Idempotency, JoinStore, Joined};
+///
+/// async fn finish<S: JoinStore>(idem: Idempotency<S>, tx: &mut S::Connection, claim: Joined) {
+///     let _ = idem.complete_in(tx, claim, 1).await;
+///     let _ = idem.complete_in(tx, claim, 2).await;
+/// }
+/// ```
 #[derive(Debug)]
 #[must_use = "complete the claim before the transaction commits"]
 pub struct Joined {
@@ -120,11 +132,17 @@ async fn claim(
         Ok(Begin::Fresh(Joined { attempt, owner: claim.owner }))
     };
     let asking = async {
+        let mut wait = engine.settings.wait;
+        let deadline = Instant::now() + wait;
         for _ in 0..=EXTRA_LOOKS {
-            let record = match caller.claim(&claim, engine.settings.wait).await? {
+            let answer = caller.claim(&claim, wait).await?;
+            wait = deadline.saturating_duration_since(Instant::now());
+            let record = match answer {
                 Claimed::Won(()) => return fresh(claim.record()),
                 Claimed::Found(record) => record,
-                Claimed::Busy => break,
+                Claimed::Busy if wait.is_zero() => break,
+                // The record went away before the store could read it.
+                Claimed::Busy => continue,
             };
             match machine::decide(&claim, &record, engine.settings.resume) {
                 Decision::Run => return fresh(record),
@@ -144,13 +162,16 @@ async fn redeem(
     caller: &mut impl CallersTransaction,
     ticket: &Ticket,
 ) -> Result<Begin<Bytes, Joined>, Error> {
-    match ticket.redeem(engine, caller.get(&ticket.id).await?)? {
-        Begin::Replay(response) => Ok(Begin::Replay(response)),
-        Begin::Fresh((claim, attempt, lock)) if caller.update(&lock).await? => {
-            Ok(Begin::Fresh(Joined { attempt, owner: claim.owner }))
+    for _ in 0..=EXTRA_LOOKS {
+        match ticket.redeem(engine, caller.get(&ticket.id).await?)? {
+            Begin::Replay(response) => return Ok(Begin::Replay(response)),
+            Begin::Fresh((claim, attempt, lock)) if caller.update(&lock).await? => {
+                return Ok(Begin::Fresh(Joined { attempt, owner: claim.owner }));
+            }
+            Begin::Fresh(_) => {}
         }
-        Begin::Fresh(_) => ticket.first_response(caller.get(&ticket.id).await?).map(Begin::Replay),
     }
+    Err(Error::InProgress)
 }
 
 async fn complete<T: Response>(

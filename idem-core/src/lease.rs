@@ -57,6 +57,27 @@ impl<S: IdempotencyStore> Idempotency<S> {
 }
 
 /// A committed claim, which renews itself. Dropping it abandons the claim.
+///
+/// ```
+/// async fn finish<S>(lease: idem_core::Lease<S>) -> Result<u32, idem_core::Error> {
+///     lease.complete(1).await
+/// }
+/// ```
+///
+/// It ends once, and has one holder:
+///
+/// ```compile_fail,E0382
+/// async fn finish<S>(lease: idem_core::Lease<S>) -> Result<u32, idem_core::Error> {
+///     lease.release().await?;
+///     lease.complete(1).await
+/// }
+/// ```
+///
+/// ```compile_fail,E0599
+/// fn share(lease: idem_core::Lease<idem_core::MemoryStore>) {
+///     let _second = lease.clone();
+/// }
+/// ```
 #[must_use = "dropping a lease abandons its claim"]
 pub struct Lease<S> {
     pub(crate) store: Arc<S>,
@@ -86,7 +107,7 @@ impl<S> Lease<S> {
         }
     }
 
-    /// Records how far the work has come. A later attempt reads it with [`Attempt::checkpoint`].
+    /// Records how far the work has come. A later attempt reads it with [`Attempt::last_checkpoint`].
     pub async fn checkpoint<C: Response>(mut self, checkpoint: &C) -> Result<Self, Error> {
         let max_bytes = self.held.owner.engine.settings.max_response_bytes;
         let checkpoint = Some(response::encode_checkpoint(checkpoint, max_bytes)?);

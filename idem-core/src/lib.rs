@@ -31,6 +31,7 @@
 
 mod acquire;
 mod attempt;
+mod debt;
 mod engine;
 mod error;
 mod fingerprint;
@@ -54,10 +55,21 @@ pub use attempt::Attempt;
 pub use engine::{Begin, Idempotency};
 pub use error::{BoxError, Error, RunError};
 pub use fingerprint::{Fingerprinter, LeftOut};
+#[cfg(any(
+    feature = "diesel-mysql",
+    feature = "diesel-postgres",
+    feature = "diesel-sqlite",
+    feature = "diesel-async-mysql",
+    feature = "diesel-async-postgres",
+    feature = "diesel-async-sqlite",
+))]
+pub use idem_diesel as diesel;
 #[cfg(feature = "mysql")]
 pub use idem_mysql as mysql;
 #[cfg(feature = "postgres")]
 pub use idem_postgres as postgres;
+#[cfg(feature = "redis")]
+pub use idem_redis as redis;
 #[cfg(feature = "sqlite")]
 pub use idem_sqlite as sqlite;
 #[doc(inline)]
@@ -66,7 +78,7 @@ pub use joined::Joined;
 pub use lease::Lease;
 pub use memory::MemoryStore;
 pub use request::{Request, RequestBuilder};
-pub use response::Response;
+pub use response::{Response, decode as decode_stored};
 pub use settings::Settings;
 pub use sweeper::Swept;
 pub use ticket::{Settled, Ticket};

@@ -12,6 +12,7 @@ use crate::Error;
 use idem_store::{
     Bytes, Change, Claim, Condition, Fingerprint, Hold, Record, State, Token, Update,
 };
+use std::time::Duration;
 
 /// What a key held before an attempt claimed it, and so what the attempt may leave behind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,6 +69,13 @@ pub(crate) fn standing(generation: Token, found: Option<&Record>) -> Option<Opti
     found.filter(|record| record.generation == generation).map(|record| response(record).cloned())
 }
 
+/// The owner of a claim that was only taken to be looked at since this attempt held it: no retry
+/// took it over, and nobody resolved it.
+pub(crate) fn examiner(generation: Token, attempt: u32, found: Option<Record>) -> Option<Token> {
+    let record = found.filter(|it| it.generation == generation && it.attempt == attempt)?;
+    matches!(record.state, State::Claimed { released: false, .. }).then_some(record.owner)
+}
+
 /// The state of a claim that nobody is working on.
 pub(crate) fn lapsed(record: &Record) -> Option<Prior> {
     match record.state {
@@ -75,6 +83,13 @@ pub(crate) fn lapsed(record: &Record) -> Option<Prior> {
             Some(if released { Prior::Released } else { Prior::Abandoned })
         }
         _ => None,
+    }
+}
+
+pub(crate) fn lease_left(record: &Record) -> Duration {
+    match record.state {
+        State::Claimed { lease_left, .. } => lease_left,
+        State::Done(_) => Duration::ZERO,
     }
 }
 
@@ -104,7 +119,7 @@ pub(crate) enum Exit {
 
 /// The write that ends an attempt which holds the claim on `terms`.
 pub(crate) fn exit(exit: Exit, prior: Prior, has_checkpoint: bool, terms: Hold) -> Change {
-    let lapsed = Hold { lease: Default::default(), ..terms };
+    let lapsed = Hold { lease: Duration::ZERO, ..terms };
     match (exit, prior) {
         // The owner stays, so that it can still complete if it was only late.
         (Exit::Abandon, _) | (Exit::Release, Prior::Abandoned) => Change::Hold(lapsed),

@@ -87,12 +87,15 @@ impl Renewals {
     }
 
     fn spawn_due(&self) -> Duration {
-        let now = Instant::now();
+        let (now, mut due) = (Instant::now(), Vec::new());
         for mut shard in self.leases.each_from(0) {
-            let due = |lease: &mut Renewal| now >= lease.granted + lease.claim.lease / 6;
-            for renewal in shard.values_mut().filter_map(|lease| lease.take_if(due)) {
-                tokio::spawn(renewal.run());
-            }
+            let is_due = |lease: &mut Renewal| now >= lease.granted + lease.claim.lease / 6;
+            due.extend(shard.values_mut().filter_map(|lease| lease.take_if(is_due)));
+        }
+        // Oldest first, and never in the order of a random hash, so that a simulation replays.
+        due.sort_by(|a, b| (a.granted, &a.claim.id).cmp(&(b.granted, &b.claim.id)));
+        for renewal in due {
+            tokio::spawn(renewal.run());
         }
         Duration::from_micros(self.period_micros.load(SeqCst))
     }
@@ -106,25 +109,27 @@ impl Renewal {
         let update = Update::new(claim.id.clone(), Condition::Owner(claim.owner), hold);
         let third = claim.lease / 3;
 
-        let mut next = granted + third;
+        let (mut next, mut failing) = (granted + third, false);
         loop {
             sleep_until(next).await;
             let (now, lease_end) = (Instant::now(), granted + claim.lease);
             if !renewals.is_running(claim.owner) {
                 return;
             }
-            if now >= ceiling {
+            if now >= ceiling || (failing && now >= lease_end) {
                 sleep_until(lease_end).await;
                 break;
             }
-            let limit = (lease_end - now).max(third).min(engine.settings.store_timeout);
+            // A process that was paused gets one fair try, even if its lease has run out.
+            let left = if failing { lease_end - now } else { third.max(lease_end - now) };
+            let limit = left.min(engine.settings.store_timeout);
             match engine.call_within(limit, Call::Update, store.update(&update)).await {
-                Ok(true) => (granted, next) = (now, now + third),
-                Err(error) if Instant::now() < lease_end => {
-                    tracing::warn!(id = ?claim.id, %error, "cannot renew the lease yet");
-                    next = Instant::now() + third / 4;
+                Ok(true) => (granted, next, failing) = (now, now + third, false),
+                Ok(false) => break,
+                Err(error) => {
+                    tracing::warn!(id = ?claim.id, %error, "cannot renew the lease");
+                    (next, failing) = (lease_end.min(Instant::now() + third / 4), true);
                 }
-                Ok(false) | Err(_) => break,
             }
         }
         if renewals.stop(claim.owner) {

@@ -10,7 +10,14 @@ pub struct Request {
     pub(crate) fingerprint: Fingerprint,
 }
 
-/// A scope and key that still need their fingerprint.
+/// A scope and key that still need their fingerprint. They cannot be claimed without it:
+///
+/// ```compile_fail,E0308
+/// async fn pay(idem: idem_core::Idempotency<idem_core::MemoryStore>) {
+///     let request = idem_core::Request::new("customer-7", "key-1").unwrap();
+///     let _ = idem.claim::<u32>(&request).await;
+/// }
+/// ```
 #[derive(Clone, Debug)]
 #[must_use = "say what is asked for with `json`, `bytes` or `fingerprint`"]
 pub struct RequestBuilder {

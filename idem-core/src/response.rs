@@ -9,6 +9,10 @@ const WHOLE: u8 = 1;
 
 /// A value that idem can store. Every serde type is one, and is stored as JSON.
 ///
+/// A replay is the value as serde_json reads it back. A float that is not finite, or nesting past
+/// 127 levels, cannot be read back. An `f64` with more than 15 digits or a large exponent can be
+/// off in its last digit, unless your program enables serde_json's `float_roundtrip` feature.
+///
 /// Implement it for a type of your own that is not serde, to store another encoding.
 pub trait Response: Sized {
     /// Appends the value to `out`.
@@ -54,7 +58,9 @@ pub(crate) fn encode_checkpoint(value: &impl Response, max_bytes: usize) -> Resu
         .ok_or_else(|| Error::Encode(format!("a checkpoint is limited to {max_bytes} bytes")))
 }
 
-pub(crate) fn decode<T: Response>(stored: Bytes) -> Result<T, Error> {
+/// Reads a response or a checkpoint out of a [`Record`](crate::Record), for tools that look at a
+/// store directly.
+pub fn decode<T: Response>(stored: Bytes) -> Result<T, Error> {
     match stored.first() {
         Some(&WHOLE) => {
             T::decode(stored.slice(1..)).map_err(|error| Error::Decode(error.to_string()))

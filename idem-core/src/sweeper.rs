@@ -18,6 +18,7 @@ use tokio::{
     sync::watch,
     time::{Instant, sleep, timeout},
 };
+use tokio_util::task::TaskTracker;
 
 const PURGE_BATCH: u32 = 500;
 const CLAIMS_PAGE: u32 = 100;
@@ -69,7 +70,10 @@ impl<S: IdempotencyStore> Idempotency<S> {
 
     /// Has each sweep hand every abandoned claim in the store to `reconciler`, in one process at a
     /// time. It finds out what happened, then completes the lease or [frees](Lease::free) it. If
-    /// it drops the lease or fails, the claim stays abandoned until the next sweep.
+    /// it drops the lease or fails, the claim stays abandoned until the next sweep. So it does if
+    /// the reconciler takes longer than [`Settings::max_lease`], which cancels it.
+    ///
+    /// Claims are handed over in turn, but the next waits for one [lease](Settings::lease) at most.
     ///
     /// The lease has all that the reconciler needs. A clone of this engine inside the closure
     /// would keep the engine alive for good.
@@ -93,7 +97,11 @@ impl<S: IdempotencyStore> Idempotency<S> {
     pub async fn sweep(&self) -> Result<Swept, Error> {
         let (shared, mut swept) = (&self.engine.shared, Swept::default());
         shared.start_chores();
-        sweep(&Arc::downgrade(shared), self.engine.settings, &mut swept).await.map(|()| swept)
+        let slow = TaskTracker::new();
+        let outcome = sweep(&Arc::downgrade(shared), self.engine.settings, &slow, &mut swept).await;
+        slow.close();
+        slow.wait().await;
+        outcome.map(|()| swept)
     }
 
     /// Takes over an abandoned claim in order to resolve it, as the reconciler does.
@@ -126,7 +134,7 @@ async fn take_abandoned(engine: &Arc<Engine>, id: &Id) -> Result<Option<Held>, E
     owner.give_back_on_drop(false);
     match found {
         Some(record) if record.owner == claim.owner => {
-            let mut held = Held::new(owner, Attempt::new(id.clone(), record), Some(sent));
+            let mut held = Held::leased(owner, Attempt::new(id.clone(), record), sent).await?;
             held.exit_on_drop(Exit::Release);
             Ok(Some(held))
         }
@@ -148,18 +156,27 @@ pub(crate) async fn run(shared: Weak<Shared>, mut schedule: watch::Receiver<Sche
             Err(_due) => longest_pause = Duration::MAX,
         }
         let mut swept = Swept::default();
-        match sweep(&shared, Settings::DEFAULT, &mut swept).await {
+        match sweep(&shared, Settings::DEFAULT, &TaskTracker::new(), &mut swept).await {
             Ok(()) => tracing::debug!(swept.purged, swept.reconciled, "swept"),
             Err(error) => tracing::warn!(%error, "the sweep failed"),
         }
     }
 }
 
-/// Holds the engine for one step at a time, so that a long sweep ends with it.
-async fn sweep(shared: &Weak<Shared>, settings: Settings, swept: &mut Swept) -> Result<(), Error> {
-    let engine = |settings| shared.upgrade().map(|shared| Arc::new(Engine { shared, settings }));
+/// Holds the engine for one step at a time, so that a long sweep ends with it. A step that fails
+/// is reported at the end, so that one bad record cannot keep the others from the reconciler.
+async fn sweep(
+    shared: &Weak<Shared>,
+    settings: Settings,
+    tasks: &TaskTracker,
+    swept: &mut Swept,
+) -> Result<(), Error> {
+    let purging = purge(shared, settings, swept).await;
+    purging.and(reconcile_all(shared, tasks, swept).await)
+}
 
-    while let Some(engine) = engine(settings) {
+async fn purge(shared: &Weak<Shared>, settings: Settings, swept: &mut Swept) -> Result<(), Error> {
+    while let Some(engine) = Engine::for_sweeper(shared, settings) {
         let started = Instant::now();
         let purged = engine.call(Call::Sweep, engine.shared.store.purge(PURGE_BATCH)).await?;
         telemetry::purged(purged);
@@ -171,19 +188,30 @@ async fn sweep(shared: &Weak<Shared>, settings: Settings, swept: &mut Swept) -> 
         // Requests get the store to themselves for half of the time.
         sleep(started.elapsed()).await;
     }
+    Ok(())
+}
 
+async fn reconcile_all(
+    shared: &Weak<Shared>,
+    tasks: &TaskTracker,
+    swept: &mut Swept,
+) -> Result<(), Error> {
     let reconciler = shared.upgrade().and_then(|it| it.schedule.borrow().reconciler.clone());
     let Some((reconciler, settings)) = reconciler else { return Ok(()) };
     // A claim that was left can come up again further on, where its new expiry puts it.
-    let (mut after, mut handed) = (None, ahash::AHashSet::new());
-    while let Some(engine) = engine(settings) {
+    let (mut after, mut handed, mut outcome) = (None, ahash::AHashSet::new(), Ok(()));
+    while let Some(engine) = Engine::for_sweeper(shared, settings) {
         let listing = engine.shared.store.claims(after.as_deref(), CLAIMS_PAGE);
         let page = engine.call(Call::Sweep, listing).await?;
         for (id, record) in page.claims {
             if machine::lapsed(&record) == Some(Prior::Abandoned)
                 && handed.insert(record.generation)
+                && let Some(engine) = Engine::for_sweeper(shared, settings)
             {
-                swept.reconciled += u64::from(reconcile(&engine, &reconciler, &id).await?);
+                match reconcile(&engine, &reconciler, tasks, id).await {
+                    Ok(reconciled) => swept.reconciled += u64::from(reconciled),
+                    Err(error) => outcome = outcome.and(Err(error)),
+                }
             }
         }
         after = page.next;
@@ -191,23 +219,32 @@ async fn sweep(shared: &Weak<Shared>, settings: Settings, swept: &mut Swept) -> 
             break;
         }
     }
-    Ok(())
+    outcome
 }
 
-async fn reconcile(engine: &Arc<Engine>, reconciler: &Reconciler, id: &Id) -> Result<bool, Error> {
-    let held = match take_abandoned(engine, id).await {
+async fn reconcile(
+    engine: &Arc<Engine>,
+    reconciler: &Reconciler,
+    tasks: &TaskTracker,
+    id: Id,
+) -> Result<bool, Error> {
+    let held = match take_abandoned(engine, &id).await {
         Ok(Some(held)) => held,
         Ok(None) | Err(Error::InProgress) => return Ok(false),
         Err(error) => return Err(error),
     };
     telemetry::reconciled();
-    // On a task of its own, a reconciler that panics or hangs cannot stop the sweeper.
-    let reconciler = reconciler.clone();
-    let task = tokio::spawn(async move { reconciler(held).await });
-    match timeout(engine.settings.max_lease, task).await {
-        Ok(Ok(Ok(()))) => {}
-        Ok(Ok(Err(error))) => tracing::warn!(?id, %error, "the reconciler failed"),
-        Ok(Err(_)) | Err(_) => tracing::warn!(?id, "the reconciler panicked or hangs"),
-    }
+    // On a task of its own, a reconciler that panics cannot stop the sweeper. One that outlasts
+    // its lease is dropped, since another process is about to get the claim.
+    let (reconciler, limit) = (reconciler.clone(), engine.settings.max_lease);
+    let task = tasks.spawn(async move {
+        match timeout(limit, reconciler(held)).await {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => tracing::warn!(?id, %error, "the reconciler failed"),
+            Err(_) => tracing::warn!(?id, "the reconciler hangs, and is cancelled"),
+        }
+    });
+    // One slow claim holds up the others for one lease at most.
+    let _ = timeout(engine.settings.lease, task).await;
     Ok(true)
 }

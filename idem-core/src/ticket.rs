@@ -18,7 +18,7 @@ pub struct Ticket {
 }
 
 /// The response that stands after a ticket was used.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(PartialEq, Eq)]
 pub enum Settled<T> {
     /// This call stored it.
     First(T),
@@ -36,11 +36,23 @@ impl<S: IdempotencyStore> Idempotency<S> {
         let engine = &self.engine;
         let stored = response::encode_response(&response, engine.settings.max_response_bytes)?;
         let change = Change::Complete { response: stored, retention: engine.settings.retention };
-        if engine.update(&ticket.update(change)).await? {
+        let condition = Condition::Generation(ticket.generation);
+        if engine.update(&Update::new(ticket.id.clone(), condition, change)).await? {
             return Ok(Settled::First(response));
         }
-        let first = ticket.first_response(engine.get(&ticket.id).await?)?;
-        response::decode(first).map(Settled::Already)
+        match machine::standing(ticket.generation, engine.get(&ticket.id).await?.as_ref()) {
+            Some(Some(first)) => response::decode(first).map(Settled::Already),
+            // The claim was committed between the two calls.
+            Some(None) => Err(Error::InProgress),
+            None => Err(Error::TicketExpired),
+        }
+    }
+}
+
+impl<T> fmt::Debug for Settled<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = if matches!(self, Self::First(_)) { "First" } else { "Already" };
+        f.debug_tuple(name).finish_non_exhaustive()
     }
 }
 
@@ -50,11 +62,10 @@ impl Ticket {
         &self.id
     }
 
-    fn update(&self, change: Change) -> Update {
-        Update::new(self.id.clone(), Condition::Generation(self.generation), change)
-    }
-
     /// The response that is there, or else the update that makes the record a transaction's own.
+    ///
+    /// Each checkpoint changes the owner, so the update is refused if the attempt would resume
+    /// from an old one. The caller then looks again.
     pub(crate) fn redeem(
         &self,
         engine: &Engine,
@@ -65,16 +76,12 @@ impl Ticket {
             (Some(None), Some(record)) => {
                 let (lease, retention) = (engine.settings.lease, engine.settings.retention);
                 let claim = Claim::new(self.id.clone(), record.fingerprint, lease, retention);
-                let lock = self.update(Change::Hold(machine::hold(&claim, record.attempt)));
+                let hold = Change::Hold(machine::hold(&claim, record.attempt));
+                let lock = Update::new(self.id.clone(), Condition::Owner(record.owner), hold);
                 Ok(Begin::Fresh((claim, Attempt::new(self.id.clone(), record), lock)))
             }
             _ => Err(Error::TicketExpired),
         }
-    }
-
-    /// Explains why an update by this ticket was refused.
-    pub(crate) fn first_response(&self, found: Option<Record>) -> Result<Bytes, Error> {
-        machine::standing(self.generation, found.as_ref()).flatten().ok_or(Error::TicketExpired)
     }
 
     fn parse(text: &str) -> Option<Self> {

@@ -2,7 +2,7 @@
 
 use crate::{
     Attempt, Begin, Error, Idempotency, Lease, Request, Response, Ticket,
-    acquire::{Mode, acquire},
+    acquire::{EXTRA_LOOKS, Mode, acquire},
     held::{Held, Owner},
     machine::{self, Exit, Prior},
     response,
@@ -43,16 +43,20 @@ impl<S: TransactionalStore> Idempotency<S> {
         ticket: &Ticket,
     ) -> Result<Begin<T, Transaction<S>>, Error> {
         let engine = &self.engine;
-        let (claim, attempt, lock) = match ticket.redeem(engine, engine.get(&ticket.id).await?)? {
-            Begin::Replay(stored) => return Begin::Replay(stored).decode(),
-            Begin::Fresh(redemption) => redemption,
-        };
-        let Some(open) = engine.call(Call::Claim, self.store.begin_with(&lock)).await? else {
-            return Begin::Replay(ticket.first_response(engine.get(&ticket.id).await?)?).decode();
-        };
-        let mut owner = Owner::new(engine.clone(), Arc::new(claim));
-        owner.prior = Prior::Abandoned;
-        Ok(Begin::Fresh(self.transaction(open, Held::new(owner, attempt, None))))
+        engine.shared.start_chores();
+        for _ in 0..=EXTRA_LOOKS {
+            let found = engine.get(&ticket.id).await?;
+            let (claim, attempt, lock) = match ticket.redeem(engine, found)? {
+                Begin::Replay(stored) => return Begin::Replay(stored).decode(),
+                Begin::Fresh(redemption) => redemption,
+            };
+            if let Some(open) = engine.call(Call::Claim, self.store.begin_with(&lock)).await? {
+                let mut owner = Owner::new(engine.clone(), Arc::new(claim));
+                owner.prior = Prior::Abandoned;
+                return Ok(Begin::Fresh(self.transaction(open, Held::new(owner, attempt))));
+            }
+        }
+        Err(Error::InProgress)
     }
 
     fn transaction(&self, open: S::Transaction, held: Held) -> Transaction<S> {
@@ -82,6 +86,34 @@ impl<S: TransactionalStore> Lease<S> {
 ///
 /// Dropping it rolls back. That frees the key, unless an earlier phase has committed: then the
 /// claim is abandoned at its last checkpoint.
+///
+/// ```
+/// use idem_core::{Error, Transaction, TransactionalStore};
+///
+/// async fn finish<S: TransactionalStore>(mut tx: Transaction<S>) -> Result<u32, Error> {
+///     let _connection: &mut S::Connection = &mut tx;
+///     tx.commit(1).await
+/// }
+/// ```
+///
+/// Nothing can be written after the commit:
+///
+/// ```compile_fail,E0382
+/// use idem_core::{Transaction, TransactionalStore};
+///
+/// async fn finish<S: TransactionalStore>(mut tx: Transaction<S>) {
+///     let _ = tx.commit(1).await;
+///     let _connection: &mut S::Connection = &mut tx;
+/// }
+/// ```
+///
+/// A store without transactions has no `begin`:
+///
+/// ```compile_fail,E0599
+/// async fn open(idem: idem_core::Idempotency<idem_core::MemoryStore>, it: idem_core::Request) {
+///     let _ = idem.begin::<u32>(&it).await;
+/// }
+/// ```
 #[must_use = "dropping a transaction rolls it back"]
 pub struct Transaction<S: TransactionalStore> {
     // Dropped before the lease, whose last write needs the record unlocked.
@@ -115,7 +147,7 @@ impl<S: TransactionalStore> Transaction<S> {
     }
 
     /// Commits your writes with a checkpoint, keeps the claim and gives the connection back.
-    /// A later attempt reads the checkpoint with [`Attempt::checkpoint`].
+    /// A later attempt reads the checkpoint with [`Attempt::last_checkpoint`].
     pub async fn checkpoint<C: Response>(self, checkpoint: &C) -> Result<Lease<S>, Error> {
         let (owner, fence) = (&self.lease.held.owner, self.fence);
         let settings = &owner.engine.settings;

@@ -1,0 +1,20 @@
+//! The engine's rules, on tokio's paused clock.
+
+#![allow(clippy::unwrap_used, clippy::panic, reason = "a test fails by panicking")]
+
+mod duplicates;
+mod fingerprints;
+mod formats;
+mod handlers;
+mod joined;
+mod leased;
+mod limits;
+mod owned;
+mod phases;
+mod renewal;
+mod rig;
+mod simulation;
+mod store_faults;
+mod sweeper;
+mod telemetry;
+mod tickets;

@@ -1,0 +1,161 @@
+//! Calls that fail, hang, lose their reply, arrive late or are cancelled.
+
+use crate::rig::*;
+use idem_core::{Error, StoreErrorKind};
+use tokio::time::{Instant, sleep, timeout};
+
+#[tokio::test(start_paused = true)]
+async fn a_claim_that_finds_its_own_token_has_won() {
+    let (database, a, _) = cluster();
+    a.store().next(Call::Claim, Fate::Repeat);
+    let won = lease(&a).await;
+    assert_eq!(won.attempt().number(), 1);
+    won.release().await.unwrap();
+    assert_eq!(database.rows(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_write_can_be_repeated_after_a_lost_reply() {
+    let (_, a, b) = cluster();
+    abandon(&b, &order()).await;
+    a.store().always(|_| Fate::Repeat);
+    let taken = lease(&resuming(&a)).await.checkpoint(&1).await.unwrap();
+    assert_eq!(taken.complete(7).await.unwrap(), 7);
+    assert_eq!(retry(&b).await.unwrap(), 7);
+    fresh(a.claim(&request("key-2", 1)).await).hand_off(secs(9)).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_claim_that_fails_is_given_back() {
+    for fate in [Fate::LoseReply, Fate::SlowReply(secs(11)), Fate::Late(ms(500))] {
+        let (database, a, _) = cluster();
+        a.store().next(Call::Claim, fate);
+        assert_is!(retry(&a).await, Err(Error::Store(_)));
+        sleep(secs(2)).await;
+        assert_eq!(database.rows(), 0, "{fate:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_claim_that_lands_just_after_an_outage_is_given_back() {
+    let (database, a, _) = cluster();
+    a.store().next(Call::Claim, Fate::Late(secs(6)));
+    cut_off(&a);
+    assert_is!(retry(&a).await, Err(Error::Store(_)));
+    sleep(secs(3)).await;
+    reconnect(&a);
+    sleep(secs(10)).await;
+    assert_eq!(database.rows(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_claim_that_is_cancelled_is_given_back() {
+    let (database, a, _) = cluster();
+    a.store().next(Call::Claim, Fate::SlowReply(secs(2)));
+    timeout(secs(1), retry(&a)).await.unwrap_err();
+    assert_eq!(database.rows(), 1);
+    a.drain().await;
+    assert_eq!(database.rows(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn giving_back_a_claim_never_frees_that_of_another() {
+    let (_, a, b) = cluster();
+    let _live = lease(&b).await;
+    a.store().next(Call::Claim, Fate::LoseReply);
+    assert_is!(retry(&a).await, Err(Error::Store(_)));
+    a.drain().await;
+    assert_is!(retry(&a).await, Err(Error::InProgress));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_takeover_that_fails_leaves_the_claim_abandoned() {
+    for failing in [Call::Hold, Call::Claim] {
+        let (_, a, b) = cluster();
+        abandon(&b, &order()).await;
+        a.store().next(Call::Claim, Fate::Pass);
+        a.store().next(failing, Fate::LoseReply);
+        assert_is!(resuming(&a).begin::<u32>(&order()).await, Err(Error::Store(_)));
+        a.drain().await;
+        assert_is!(retry(&impatient(&b)).await, Err(Error::OutcomeUnknown));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_claim_whose_winner_vanished_is_made_again_even_with_no_wait() {
+    let (_, a, _) = cluster();
+    a.store().next(Call::Claim, Fate::Vanish);
+    a.store().next(Call::Claim, Fate::Vanish);
+    let _won = lease(&impatient(&a)).await;
+    assert_eq!(a.store().calls(Call::Claim), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_claim_is_made_a_bounded_number_of_times_and_nothing_runs_unclaimed() {
+    let (_, a, _) = cluster();
+    a.store().always(|_| Fate::Vanish);
+    assert_is!(retry(&impatient(&a)).await, Err(Error::InProgress));
+    assert_eq!(a.store().calls(Call::Claim), 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_store_call_is_unavailable_after_ten_seconds() {
+    let ((_, a, _), started) = (cluster(), Instant::now());
+    a.store().next(Call::Claim, Fate::Hang);
+    assert_is!(retry(&a).await, Err(Error::Store(it)) if it.kind() == StoreErrorKind::Unavailable);
+    assert_eq!(started.elapsed(), secs(10));
+}
+
+#[tokio::test(start_paused = true)]
+async fn work_that_succeeds_in_an_outage_gives_its_value_and_is_replayed_later() {
+    for outage in [secs(2), secs(3600)] {
+        let (_, a, b) = cluster();
+        let (charged, started) = (lease(&a).await, Instant::now());
+        cut_off(&a);
+        assert_eq!((charged.complete(1).await.unwrap(), started.elapsed()), (1, secs(0)));
+        sleep(outage).await;
+        reconnect(&a);
+        sleep(secs(2)).await;
+        assert_eq!(retry(&b).await.unwrap(), 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_response_that_waits_for_the_store_keeps_its_lease() {
+    let (_, a, b) = cluster();
+    a.store().always(|call| if call == Call::Complete { Fate::Fail } else { Fate::Pass });
+    lease(&a).await.complete(1).await.unwrap();
+    sleep(LEASE * 3).await;
+    assert_is!(retry(&resuming(&b)).await, Err(Error::InProgress));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_response_is_stored_though_its_caller_and_the_engine_are_dropped() {
+    let (_, a, b) = cluster();
+    a.store().next(Call::Complete, Fate::Hang);
+    timeout(secs(1), lease(&a).await.complete(1)).await.unwrap_err();
+    drop(a);
+    assert_eq!(retry(&b).await.unwrap(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn drain_returns_once_background_writes_are_stored_each_time_it_is_called() {
+    let (_, a, b) = cluster();
+    for key in ["key-1", "key-2"] {
+        (0..5).for_each(|_| a.store().next(Call::Complete, Fate::Fail));
+        fresh(a.claim(&request(key, 1)).await).complete(1).await.unwrap();
+        assert_eq!(b.response::<u32>(request(key, 1).id()).await.unwrap(), None);
+        a.drain().await;
+        assert_eq!(b.response(request(key, 1).id()).await.unwrap(), Some(1));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn giving_back_a_claim_is_given_up_after_one_lease() {
+    let ((_, a, _), started) = (cluster(), Instant::now());
+    cut_off(&a);
+    assert_is!(retry(&a).await, Err(Error::Store(_)));
+    a.drain().await;
+    assert_is!(started.elapsed(), it if (LEASE..=LEASE + secs(2)).contains(&it));
+    assert_is!(a.store().calls(Call::Delete), 20..25);
+}
