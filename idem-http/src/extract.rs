@@ -15,7 +15,7 @@ use std::{
     convert::Infallible,
     fmt,
     ops::{Deref, DerefMut},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::SeqCst},
     time::Duration,
 };
 
@@ -49,6 +49,9 @@ pub struct Tx<S: TransactionalStore>(Loan<Box<Transaction<S>>, S>);
 /// The claim while no transaction is open. [`Tx::checkpoint`] gives one, and the handler of a
 /// [`leased`](crate::IdempotencyLayer::leased) layer can extract one.
 ///
+/// Once the claim has a checkpoint, a status of 400 or more abandons it there, unless the response
+/// is marked [`Final`](crate::Outcome::Final).
+///
 /// If one of its steps fails, the layer answers with that failure, whatever the handler returns.
 pub struct Phase<S>(Loan<Lease<S>, S>);
 
@@ -74,11 +77,10 @@ impl<S: TransactionalStore> Tx<S> {
     }
 
     /// Commits the writes so far with a checkpoint, keeps the claim and gives the connection back.
-    /// A later attempt reads the checkpoint with [`Attempt::checkpoint`].
+    /// A later attempt reads the checkpoint with [`Attempt::last_checkpoint`].
     pub async fn checkpoint<C: Response>(self, checkpoint: &C) -> Result<Phase<S>, Error> {
         let (open, slot) = ScopeGuard::into_inner(self.0);
-        let lease = step(&slot, open.checkpoint(checkpoint).await, State::LeaseLent)?;
-        Ok(Phase::lent(lease, slot))
+        Phase::after_checkpoint(open.checkpoint(checkpoint).await, slot)
     }
 
     fn lent(open: Box<Transaction<S>>, slot: Arc<Slot<S>>) -> Self {
@@ -109,11 +111,10 @@ impl<S: IdempotencyStore> Phase<S> {
         self.0.0.attempt()
     }
 
-    /// Records how far the work has come. A later attempt reads it with [`Attempt::checkpoint`].
+    /// Records how far the work has come. A later attempt reads it with [`Attempt::last_checkpoint`].
     pub async fn checkpoint<C: Response>(self, checkpoint: &C) -> Result<Self, Error> {
         let (lease, slot) = ScopeGuard::into_inner(self.0);
-        let lease = step(&slot, lease.checkpoint(checkpoint).await, State::LeaseLent)?;
-        Ok(Self::lent(lease, slot))
+        Self::after_checkpoint(lease.checkpoint(checkpoint).await, slot)
     }
 
     /// Leaves the key claimed for `time`, for a callback to complete with the attempt's ticket and
@@ -122,6 +123,15 @@ impl<S: IdempotencyStore> Phase<S> {
     pub async fn hand_off(self, time: Duration) -> Result<(), Error> {
         let (lease, slot) = ScopeGuard::into_inner(self.0);
         step(&slot, lease.hand_off(time).await, State::HandedOff)
+    }
+
+    fn after_checkpoint(
+        written: Result<Lease<S>, Error>,
+        slot: Arc<Slot<S>>,
+    ) -> Result<Self, Error> {
+        let lease = step(&slot, written, State::LeaseLent)?;
+        slot.checkpointed.store(true, SeqCst);
+        Ok(Self::lent(lease, slot))
     }
 
     fn lent(lease: Lease<S>, slot: Arc<Slot<S>>) -> Self {

@@ -41,7 +41,8 @@ impl IntoResponseParts for Outcome {
 pub(crate) enum Effects {
     /// In the open transaction, which can undo them.
     InTransaction,
-    /// In earlier phases of the transactional mode, and in the calls that followed them.
+    /// Behind a checkpoint, and in the calls that followed it. A callback or a resumed attempt may
+    /// yet finish the work, which a stored error would prevent.
     InPhases,
     /// Out of idem's sight.
     Anywhere,

@@ -11,7 +11,11 @@ use crate::{
 use axum::{body::Body, response::Response};
 use futures_util::FutureExt;
 use idem_core::{Begin, Error, IdempotencyStore, Lease, Request};
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{
+    panic::AssertUnwindSafe,
+    sync::{Arc, atomic::Ordering::SeqCst},
+    time::Duration,
+};
 use tokio::time::{Instant, sleep};
 
 const SALVAGE_TIME: Duration = Duration::from_secs(10);
@@ -94,10 +98,12 @@ impl<S: IdempotencyStore> Run<S> {
     }
 
     async fn end(&self, choose: impl FnOnce(Effects) -> Ending) -> Result<Ended, Problem> {
-        let Config { begin, options, .. } = &*self.config;
-        match self.slot.close(options.max_buffer_time).await {
+        match self.slot.close(self.config.options.max_buffer_time).await {
             State::Lease(lease) => {
-                let effects = if begin.is_some() { Effects::InPhases } else { Effects::Anywhere };
+                // A checkpoint of another type is an error here, and still a checkpoint.
+                let resumed = !matches!(lease.attempt().last_checkpoint::<()>(), Ok(None));
+                let phased = resumed || self.slot.checkpointed.load(SeqCst);
+                let effects = if phased { Effects::InPhases } else { Effects::Anywhere };
                 Ok(self.end_lease(lease, choose(effects)).await)
             }
             State::Transaction { open, extracted: true } => match choose(Effects::InTransaction) {

@@ -6,7 +6,12 @@ use idem_core::{
     Attempt, Begin, Error, Idempotency, Lease, Request, Transaction, TransactionalStore,
 };
 use parking_lot::Mutex;
-use std::{any::Any, mem, sync::Arc, time::Duration};
+use std::{
+    any::Any,
+    mem,
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 use tokio::{sync::Notify, time::timeout};
 
 pub(crate) enum State<S> {
@@ -27,11 +32,17 @@ pub(crate) enum State<S> {
 pub(crate) struct Slot<S> {
     state: Mutex<State<S>>,
     changed: Notify,
+    /// Whether the handler has written a checkpoint.
+    pub(crate) checkpointed: AtomicBool,
 }
 
 impl<S> Slot<S> {
     pub(crate) fn new(state: State<S>) -> Arc<Self> {
-        Arc::new(Self { state: Mutex::new(state), changed: Notify::new() })
+        Arc::new(Self {
+            state: Mutex::new(state),
+            changed: Notify::new(),
+            checkpointed: false.into(),
+        })
     }
 
     /// `take` returns the state to leave behind, with its own result.

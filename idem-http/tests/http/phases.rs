@@ -19,7 +19,7 @@ async fn hand_off(phase: Phase<Store>) -> Result<impl IntoResponse, Problem> {
 }
 
 async fn order(mut tx: Tx<Store>) -> Result<Phase<Store>, Problem> {
-    if tx.attempt().checkpoint::<u32>()?.is_none() {
+    if tx.attempt().last_checkpoint::<u32>()?.is_none() {
         write(&mut tx).await;
     }
     Ok(tx.checkpoint(&7).await?)
@@ -131,7 +131,7 @@ async fn a_resumed_attempt_skips_the_phase_that_committed() {
 
 #[tokio::test]
 async fn a_leased_handler_resumes_from_its_checkpoint() {
-    let handler = post(async |phase: Phase<Store>| match phase.attempt().checkpoint()? {
+    let handler = post(async |phase: Phase<Store>| match phase.attempt().last_checkpoint()? {
         Some(step) => Ok::<_, Problem>((None, String::from_utf8(step).unwrap())),
         None => {
             phase.checkpoint(&b"reserved".to_vec()).await?;
@@ -141,6 +141,22 @@ async fn a_leased_handler_resumes_from_its_checkpoint() {
     let rig = serve(Rig::new(Mode::Leased).await.configure(|it| it.resume(true)), handler).await;
     rig.to("/", "k").answer().await.assert_fresh(200, "stopped");
     rig.to("/", "k").answer().await.assert_fresh(200, "reserved");
+}
+
+#[tokio::test]
+async fn a_leased_error_after_a_checkpoint_leaves_the_key_to_the_callback() {
+    let handler = post(async |phase: Phase<Store>| {
+        let attempt = phase.attempt().clone();
+        if attempt.number() == 1 {
+            phase.checkpoint(&7).await.unwrap();
+        }
+        (StatusCode::SERVICE_UNAVAILABLE, attempt.ticket().to_string())
+    });
+    let rig = serve(Rig::new(Mode::Leased).await.configure(|it| it.resume(true)), handler).await;
+    let ticket = String::from_utf8(rig.to("/", "k").answer().await.body.into()).unwrap();
+    rig.to("/", "k").answer().await.assert_fresh(503, &ticket);
+    complete(&rig.idem, &ticket.parse().unwrap()).await;
+    rig.to("/", "k").answer().await.assert_replay(201, "paid");
 }
 
 #[tokio::test]
