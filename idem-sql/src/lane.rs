@@ -56,6 +56,8 @@ impl<Job: Send + 'static, T: Send + 'static> Lane<Job, T> {
             queue.waiting.drain(..).for_each(|(_, caller)| drop(caller.send(None)));
         });
         tokio::spawn(async move {
+            // Callers that one batch has woken come together, and should not queue behind the first.
+            tokio::task::yield_now().await;
             while let Some((jobs, callers)) = lane.next_batch() {
                 let mut batch = (lane.run)(jobs);
                 let Ok(answers) = timeout(STALLED, &mut batch).await else {

@@ -77,7 +77,7 @@ impl Sql {
         let values = padded(claims).flat_map(|claim| {
             let ([scope, key], owner) = (Parameter::id(&claim.id), Parameter::token(claim.owner));
             let (lease, expiry) = (claim.lease, claim.lease.saturating_add(claim.retention));
-            let (lease, expiry) = (Parameter::millis(lease), Parameter::millis(expiry));
+            let (lease, expiry) = (Parameter::lease(lease), Parameter::millis(expiry));
             [scope, key, Parameter::copy(claim.fingerprint.0), owner.clone(), owner, lease, expiry]
         });
         Statement::new(wrap(&into, &repeated(claims, &row, ", ")), values)
@@ -116,7 +116,7 @@ impl Sql {
                     Parameter::token(hold.owner),
                     Parameter::Int(hold.attempt.into()),
                     Parameter::Int(hold.released.into()),
-                    Parameter::millis(hold.lease),
+                    Parameter::lease(hold.lease),
                     Parameter::millis(hold.lease.saturating_add(hold.retention)),
                 ];
                 values.extend(hold.checkpoint.clone().map(Parameter::Bytes));
@@ -148,6 +148,34 @@ impl Sql {
 
     /// The completions must differ in their keys and in their owners.
     pub(crate) fn complete_all(&self, completions: &[&Completion]) -> Statement {
+        match self.grammar.joins_on_key {
+            Some(on_key) => self.complete_by_join(completions, on_key),
+            None => self.complete_by_cases(completions),
+        }
+    }
+
+    fn complete_by_join(&self, completions: &[&Completion], on_key: &str) -> Statement {
+        let (table, is_claim) = (&self.quoted, self.is_claim());
+        let set = self.completed("column4", "column5");
+        let rows = repeated(completions, "(?, ?, ?, ?, ?)", ", ");
+        let text = format!(
+            "UPDATE {table} SET {set} FROM (VALUES {rows}) completions \
+             WHERE {on_key} AND owner = column3 AND {is_claim}"
+        );
+        let values = completions.iter().flat_map(|it| {
+            let ([scope, key], owner) = (Parameter::id(&it.id), Parameter::token(it.owner));
+            let response = Parameter::Bytes(it.response.clone());
+            [scope, key, owner, response, Parameter::millis(it.retention)]
+        });
+        // No key is empty, so the padding matches no row.
+        let empty = || Parameter::Bytes(Bytes::new());
+        let padding = (completions.len()..completions.len().next_power_of_two())
+            .flat_map(|_| [empty(), empty(), empty(), empty(), Parameter::Int(0)]);
+        Statement::new(text, values.chain(padding))
+    }
+
+    /// Each row is compared with every case, which costs more than a join.
+    fn complete_by_cases(&self, completions: &[&Completion]) -> Statement {
         let (table, by_primary_key) = (&self.quoted, self.grammar.by_primary_key);
         // No row reaches an `ELSE`, which gives the parameters their type.
         let cases = repeated(completions, "WHEN ? THEN ?", " ");

@@ -101,6 +101,12 @@ impl Parameter {
         Self::copy(token.0)
     }
 
+    /// A statement reads the clock as it starts, and can then see a row that was written later.
+    /// A lease of zero has to have lapsed for that statement too, so it ends an hour back.
+    pub(crate) fn lease(time: Duration) -> Self {
+        if time.is_zero() { Self::Int(-3_600_000) } else { Self::millis(time) }
+    }
+
     /// Leaves room to add the clock without overflow.
     pub(crate) fn millis(time: Duration) -> Self {
         Self::Int(time.as_millis().min(i64::MAX as u128 / 2) as i64)

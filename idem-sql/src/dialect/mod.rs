@@ -105,6 +105,8 @@ pub(crate) struct Grammar {
     pub(crate) many_keys: Frame,
     /// Inserts rows (table with columns, values), skipping keys that have one.
     pub(crate) insert_absent: fn(&str, &str) -> String,
+    /// Where an update can join a list of values, matches a row to its `column1` and `column2`.
+    pub(crate) joins_on_key: Option<&'static str>,
     /// Deletes a batch (table, the clauses that select it), skipping rows that are locked.
     pub(crate) purge: fn(&str, &str) -> String,
     /// Whether `purge` is given keys that were read first, and not a range of the expiry index.

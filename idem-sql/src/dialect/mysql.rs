@@ -41,9 +41,10 @@ macro_rules! autocommit_off {
         "@idem_autocommit = @@autocommit, autocommit = 0"
     };
 }
+// Without the sum, MariaDB reads the variable as the text `ON`, which casts to 0.
 macro_rules! restore_autocommit {
     () => {
-        "autocommit = CAST(COALESCE(@idem_autocommit, @@autocommit) AS UNSIGNED), \
+        "autocommit = CAST(COALESCE(@idem_autocommit, @@autocommit + 0) AS UNSIGNED), \
          @idem_autocommit = NULL"
     };
 }
@@ -68,6 +69,7 @@ pub(super) const GRAMMAR: Grammar = Grammar {
     one_key: COMMITTED,
     many_keys: COMMITTED,
     insert_absent: |into, rows| format!("INSERT IGNORE INTO {into} VALUES {rows}"),
+    joins_on_key: None,
     purge: |table, batch| {
         format!(
             "DELETE {table} FROM (SELECT scope, idem_key FROM {table} FORCE INDEX (PRIMARY) \

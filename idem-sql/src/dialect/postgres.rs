@@ -27,7 +27,7 @@ pub(super) const GRAMMAR: Grammar = Grammar {
     many_keys: Frame {
         before: Some(concat!(
             "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL enable_seqscan = off; ",
-            "SET LOCAL lock_timeout = ",
+            "SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL lock_timeout = ",
             lock_timeout_ms!()
         )),
         after: Some("COMMIT"),
@@ -39,6 +39,8 @@ pub(super) const GRAMMAR: Grammar = Grammar {
              WHERE set_config('lock_timeout', '{timeout}', true) <> '' ON CONFLICT DO NOTHING"
         )
     },
+    // `ANY` rules out a hash or merge join, either of which would read the whole table.
+    joins_on_key: Some("scope = ANY (ARRAY[column1]) AND idem_key = ANY (ARRAY[column2])"),
     purge: |table, batch| {
         format!(
             "DELETE FROM {table} \

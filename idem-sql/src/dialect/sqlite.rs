@@ -16,6 +16,7 @@ pub(super) const GRAMMAR: Grammar = Grammar {
     one_key: Frame::NONE,
     many_keys: Frame::NONE,
     insert_absent: |into, rows| format!("INSERT INTO {into} VALUES {rows} ON CONFLICT DO NOTHING"),
+    joins_on_key: None,
     purge: |table, batch| {
         format!("DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} {batch})")
     },

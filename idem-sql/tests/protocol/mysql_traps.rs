@@ -105,13 +105,39 @@ async fn the_work_and_the_next_borrower_have_the_sessions_own_settings() {
 
 #[tokio::test]
 #[ignore = "needs IDEM_MYSQL_URL"]
+async fn a_cancelled_joined_claim_that_then_fails_costs_only_its_connection() {
+    let observer = with_orders(&[]).await;
+    order(&observer.engine(), "key", "first").await.unwrap();
+    let pool = rig::mysql_pool(1, &["innodb_lock_wait_timeout = 777"]).await;
+    let (idem, mut tx) = (observer.engine(), pool.begin().await.unwrap());
+    insert(&observer, &mut tx, 1).await.unwrap();
+
+    // The record's lock keeps the claim from ending before it is dropped.
+    let mut holder = observer.store.pool().begin().await.unwrap();
+    let lock = AssertSqlSafe(format!("SELECT 1 FROM {} FOR UPDATE", observer.table));
+    sqlx::raw_sql(lock).execute(&mut *holder).await.unwrap();
+    let request = request("key");
+    let claiming = idem.claim_in::<String>(&mut tx, &request);
+    tokio::time::timeout(Duration::from_millis(50), claiming).await.unwrap_err();
+    holder.rollback().await.unwrap();
+
+    let reported = tx.ping().await.unwrap_err().to_string();
+    assert!(reported.contains("Duplicate entry"), "{reported}");
+    tx.commit().await.unwrap();
+    assert_eq!(orders(&observer).await, [1]);
+    assert_untouched(&pool, 777).await;
+    observer.drop_table().await;
+}
+
+#[tokio::test]
+#[ignore = "needs IDEM_MYSQL_URL"]
 async fn a_claim_is_committed_on_a_connection_that_arrives_in_a_transaction() {
     let observer = with_orders(&[]).await;
     for (id, leftover) in [(1, "BEGIN"), (2, "SET autocommit = 0")] {
         let pool = rig::mysql_pool(1, &[]).await;
         let store = MySqlStore::new(pool.clone()).with_table(&observer.table).unwrap();
         let idem = idem_core::Idempotency::new(store);
-        let leave_open = async || drop(sqlx::raw_sql(leftover).execute(&pool).await.unwrap());
+        let leave_open = async || sqlx::raw_sql(leftover).execute(&pool).await.unwrap();
         let state = async || observer.store.get(request(id).id()).await.unwrap().unwrap().state;
 
         leave_open().await;

@@ -6,51 +6,70 @@ mod fixture;
 #[path = "../postgres_database/mod.rs"]
 mod postgres_database;
 
+/// The store's own statements commit one by one, so its suite runs only where a level or journal
+/// changes how they lock or fail.
 macro_rules! suites {
     ($(#[$attribute:meta])* $module:ident, $fixture:expr) => {
+        suites!(@ [$(#[$attribute])*] $module, $fixture, {});
+    };
+    ($(#[$attribute:meta])* $module:ident, $fixture:expr, with_store) => {
+        suites!(@ [$(#[$attribute])*] $module, $fixture, {
+            idem_testkit::store_suite!($(#[$attribute])* store, async { $fixture.await.handles() });
+        });
+    };
+    (@ [$($attribute:tt)*] $module:ident, $fixture:expr, { $($store:tt)* }) => {
         mod $module {
             use crate::databases::*;
 
-            idem_testkit::store_suite!($(#[$attribute])* store, async { $fixture.await.handles() });
-            idem_testkit::transactional_suite!($(#[$attribute])* owned, $fixture);
-            idem_testkit::join_suite!($(#[$attribute])* joined, $fixture);
+            $($store)*
+            idem_testkit::transactional_suite!($($attribute)* owned, $fixture);
+            idem_testkit::join_suite!($($attribute)* joined, $fixture);
         }
     };
 }
 
-macro_rules! at_each_level {
-    (#[$attribute:meta] $database:ident) => {
-        mod $database {
-            suites!(
-                #[$attribute]
-                read_committed,
-                $database("READ COMMITTED")
-            );
-            suites!(
-                #[$attribute]
-                repeatable_read,
-                $database("REPEATABLE READ")
-            );
-            suites!(
-                #[$attribute]
-                serializable,
-                $database("SERIALIZABLE")
-            );
-        }
-    };
+mod mysql {
+    suites!(
+        #[ignore = "needs IDEM_MYSQL_URL"]
+        read_committed,
+        mysql("READ COMMITTED"),
+        with_store
+    );
+    suites!(
+        #[ignore = "needs IDEM_MYSQL_URL"]
+        repeatable_read,
+        mysql("REPEATABLE READ"),
+        with_store
+    );
+    suites!(
+        #[ignore = "needs IDEM_MYSQL_URL"]
+        serializable,
+        mysql("SERIALIZABLE")
+    );
 }
 
-at_each_level!(
-    #[ignore = "needs IDEM_MYSQL_URL"]
-    mysql
-);
-at_each_level!(
-    #[ignore = "needs IDEM_POSTGRES_URL"]
-    postgres
-);
+mod postgres {
+    suites!(
+        #[ignore = "needs IDEM_POSTGRES_URL"]
+        read_committed,
+        postgres("READ COMMITTED"),
+        with_store
+    );
+    suites!(
+        #[ignore = "needs IDEM_POSTGRES_URL"]
+        repeatable_read,
+        postgres("REPEATABLE READ")
+    );
+    suites!(
+        #[ignore = "needs IDEM_POSTGRES_URL"]
+        serializable,
+        postgres("SERIALIZABLE"),
+        with_store
+    );
+}
 
 // SQLite is always serializable. Its journal decides whether readers and the writer block each other.
 mod sqlite {
-    suites!(rollback_journal, sqlite("DELETE"));
+    suites!(rollback_journal, sqlite("DELETE"), with_store);
     suites!(wal, sqlite("WAL"));
 }

@@ -137,7 +137,7 @@ pub async fn a_retry_resumes_after_the_last_committed_phase(case: Case<impl Owni
     let resuming = engine(case.stores[1].clone(), |settings| settings.resume(true));
     let retry = promptly("the claim is abandoned", resuming.begin::<u32>(&request)).await?;
     let Begin::Fresh(mut second) = retry else { panic!("unfinished work was replayed") };
-    assert_eq!(second.attempt().checkpoint()?, Some(1));
+    assert_eq!(second.attempt().last_checkpoint()?, Some(1));
     case.write(&mut second, request.id(), 1).await?;
     second.commit(7).await?;
 

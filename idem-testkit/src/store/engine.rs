@@ -175,11 +175,17 @@ pub async fn a_retry_resumes_from_the_last_checkpoint(case: Case) {
 
     let resuming = engine(case.b.0.clone(), |settings| settings.resume(true));
     let second = promptly("the claim is abandoned", fresh(&resuming, &request)).await;
-    assert_eq!((second.attempt().number(), second.attempt().checkpoint().unwrap()), (2, Some(2)));
+    assert_eq!(
+        (second.attempt().number(), second.attempt().last_checkpoint().unwrap()),
+        (2, Some(2))
+    );
     second.free().await.unwrap();
 
     let third = fresh(&patient(&case.a), &request).await;
-    assert_eq!((third.attempt().number(), third.attempt().checkpoint().unwrap()), (3, Some(2)));
+    assert_eq!(
+        (third.attempt().number(), third.attempt().last_checkpoint().unwrap()),
+        (3, Some(2))
+    );
 }
 
 pub async fn a_ticket_completes_its_own_use_of_the_key_once(case: Case) {
