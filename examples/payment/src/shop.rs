@@ -6,7 +6,7 @@ use crate::{
     provider::{Charge, NewCharge},
 };
 use axum::{
-    Json, Router,
+    Extension, Json, Router,
     extract::{FromRequestParts, State},
     http::{HeaderMap, StatusCode, header::AUTHORIZATION, request::Parts},
     response::{IntoResponse, Response},
@@ -19,8 +19,7 @@ use serde_json::json;
 use std::{sync::Arc, time::Duration};
 use uuid::Uuid;
 
-struct Shop<S> {
-    idem: Idempotency<S>,
+struct Shop {
     http: reqwest::Client,
     options: Options,
 }
@@ -32,30 +31,31 @@ struct Cart {
 
 pub fn router<S: Database>(store: S, options: Options) -> Result<Router, BoxError> {
     // Resuming is safe here: the order is in the checkpoint, and the charge has a stable key.
-    let idem = Idempotency::new(store).configure(|it| it.resume(true).lease(options.lease()))?;
+    let mut idem =
+        Idempotency::new(store).configure(|it| it.resume(true).lease(options.lease()))?;
+    let http = reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(20)).build()?;
+    let shop = Arc::new(Shop { http, options });
+    if !shop.options.no_reconciler {
+        let (interval, shop) = (shop.options.lease(), shop.clone());
+        idem = idem.sweep_every(interval)?.reconcile_with(move |it| reconcile(shop.clone(), it));
+    }
     let layer = IdempotencyLayer::transactional(idem.clone(), |request| {
         Some(Customer::of(request)?.0.to_string())
     });
-    let http = reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(20)).build()?;
-    let shop = Arc::new(Shop { idem: idem.clone(), http, options });
-
-    if !shop.options.no_reconciler {
-        let (interval, shop) = (shop.options.lease(), shop.clone());
-        let _ = idem.sweep_every(interval)?.reconcile_with(move |it| reconcile(shop.clone(), it));
-    }
     Ok(Router::new()
-        .route("/orders", post(checkout::<S>).route_layer(layer).get(list_orders))
-        .route("/callback", post(callback))
+        .route("/orders", post(checkout::<S>).route_layer(layer).get(list_orders::<S>))
+        .route("/callback", post(callback::<S>))
+        .layer(Extension(idem))
         .with_state(shop))
 }
 
 async fn checkout<S: Database>(
-    State(shop): State<Arc<Shop<S>>>,
+    State(shop): State<Arc<Shop>>,
     Customer(customer): Customer,
     mut tx: Tx<S>,
     Json(Cart { cents }): Json<Cart>,
 ) -> Result<Response, Failure> {
-    let order = match tx.attempt().checkpoint()? {
+    let order = match tx.attempt().last_checkpoint()? {
         Some(committed) => committed,
         None => {
             let order = Order { id: Uuid::new_v4().to_string(), cents: cents.into(), paid: 0 };
@@ -72,7 +72,7 @@ async fn checkout<S: Database>(
     if charge.settled {
         // Its callback may be lost. The layer commits this transaction with the response.
         let mut tx = phase.begin().await?;
-        return Ok(shop.pay(&mut tx, &order, &charge).await?);
+        return Ok(shop.pay::<S>(&mut tx, &order, &charge).await?);
     }
     phase.hand_off(shop.options.hand_off()).await?;
     shop.options.reach(Step::HandedOff);
@@ -81,7 +81,8 @@ async fn checkout<S: Database>(
 
 /// Any process can get it, any number of times. Only the first one writes.
 async fn callback<S: Database>(
-    State(shop): State<Arc<Shop<S>>>,
+    State(shop): State<Arc<Shop>>,
+    Extension(idem): Extension<Idempotency<S>>,
     headers: HeaderMap,
     Json(charge): Json<Charge>,
 ) -> Result<StatusCode, Failure> {
@@ -89,7 +90,7 @@ async fn callback<S: Database>(
     if headers.get(AUTHORIZATION).is_none_or(|it| *it != shop.options.provider_secret) {
         return Ok(StatusCode::UNAUTHORIZED);
     }
-    if let Begin::Fresh(tx) = shop.idem.begin_ticket::<StoredResponse>(&charge.reference).await? {
+    if let Begin::Fresh(tx) = idem.begin_ticket::<StoredResponse>(&charge.reference).await? {
         let order = order_of(tx.attempt())?;
         shop.finish(tx, &order, &charge).await?;
     }
@@ -97,7 +98,7 @@ async fn callback<S: Database>(
 }
 
 /// Gets each order whose process died or whose callback is overdue, unless its client retries first.
-async fn reconcile<S: Database>(shop: Arc<Shop<S>>, lease: Lease<S>) -> Result<(), BoxError> {
+async fn reconcile<S: Database>(shop: Arc<Shop>, lease: Lease<S>) -> Result<(), BoxError> {
     let order = order_of(lease.attempt())?;
     let charge = shop.charge(lease.attempt(), &order).await?;
     if charge.settled {
@@ -107,7 +108,7 @@ async fn reconcile<S: Database>(shop: Arc<Shop<S>>, lease: Lease<S>) -> Result<(
     }
 }
 
-impl<S: Database> Shop<S> {
+impl Shop {
     /// Makes the charge, or finds the one that an earlier attempt made.
     async fn charge(&self, attempt: &Attempt, order: &Order) -> reqwest::Result<Charge> {
         let charge = NewCharge { cents: order.cents, reference: attempt.ticket() };
@@ -119,7 +120,7 @@ impl<S: Database> Shop<S> {
     }
 
     /// Books the payment, and returns the receipt.
-    async fn pay(
+    async fn pay<S: Database>(
         &self,
         connection: &mut S::Connection,
         order: &Order,
@@ -132,28 +133,28 @@ impl<S: Database> Shop<S> {
     }
 
     /// Commits the payment together with the response that the client's retries get.
-    async fn finish(
+    async fn finish<S: Database>(
         &self,
         mut tx: Transaction<S>,
         order: &Order,
         charge: &Charge,
     ) -> Result<(), Failure> {
-        let receipt = self.pay(&mut tx, order, charge).await?;
-        tx.commit(StoredResponse::new(&self.idem, receipt).await?).await?;
+        let receipt = self.pay::<S>(&mut tx, order, charge).await?;
+        tx.commit(StoredResponse::whole(receipt).await?).await?;
         self.options.reach(Step::PaymentCommitted);
         Ok(())
     }
 }
 
 fn order_of(attempt: &Attempt) -> Result<Order, Error> {
-    attempt.checkpoint()?.ok_or_else(|| Error::Decode("the claim has no order".into()))
+    attempt.last_checkpoint()?.ok_or_else(|| Error::Decode("the claim has no order".into()))
 }
 
 async fn list_orders<S: Database>(
-    State(shop): State<Arc<Shop<S>>>,
+    Extension(idem): Extension<Idempotency<S>>,
     Customer(customer): Customer,
 ) -> Result<Json<Vec<Order>>, Failure> {
-    Ok(Json(shop.idem.store().orders(customer).await?))
+    Ok(Json(idem.store().orders(customer).await?))
 }
 
 /// Stands in for real authentication: it trusts the header that a gateway would set after login.
