@@ -18,6 +18,8 @@ pub type AsyncSqlite =
 #[async_trait]
 pub trait Application: Send + 'static {
     async fn script(&mut self, script: &str) -> QueryResult<()>;
+    /// Runs a statement through `sql_query`.
+    async fn matched(&mut self, statement: &str) -> QueryResult<usize>;
     /// Runs a query that gives one text.
     async fn text(&mut self, query: &str) -> QueryResult<String>;
     /// On SQLite it takes the write lock, as `immediate_transaction` does.
@@ -72,6 +74,9 @@ mod blocking {
                 }
                 async fn text(&mut self, query: &str) -> QueryResult<String> {
                     sql::<Text>(query).get_result(self)
+                }
+                async fn matched(&mut self, statement: &str) -> QueryResult<usize> {
+                    diesel::sql_query(statement).execute(self)
                 }
                 async fn begin(&mut self) -> QueryResult<()> {
                     $begin(self)
@@ -143,6 +148,9 @@ mod asynchronous {
                 }
                 async fn text(&mut self, query: &str) -> QueryResult<String> {
                     sql::<Text>(query).get_result(self).await
+                }
+                async fn matched(&mut self, statement: &str) -> QueryResult<usize> {
+                    diesel::sql_query(statement).execute(self).await
                 }
                 async fn begin(&mut self) -> QueryResult<()> {
                     let $it = self;

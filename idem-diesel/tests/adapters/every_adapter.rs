@@ -65,6 +65,11 @@ pub async fn statements_are_prepared_once_and_bodies_stay_out_of_the_log<P: AnyP
         order(&idem, &key.to_string(), "zzzz").await;
     }
 
+    // This is why idem does not use `sql_query`.
+    let plain = format!("UPDATE {} SET step = 1", rig.effects);
+    rig.pool(0).borrow().await.matched(&plain).await.unwrap();
+    assert!(!cached.lock().unwrap().contains(&plain));
+
     let updates = cached.lock().unwrap().iter().filter(|sql| sql.starts_with("UPDATE")).count();
     assert!((1..=POOL_SIZE as usize).contains(&updates), "cached {updates} times");
     let log = log.lock().unwrap();
@@ -97,6 +102,27 @@ pub async fn a_discarded_connection_is_closed_and_frees_its_place<P: AnyPool>() 
     }
     rig.pool(1).borrow().await.script(&insert).await.unwrap();
     assert_eq!(all(rig.pool(0)).await.len(), POOL_SIZE as usize);
+}
+
+/// diesel-async leaves a transaction open when its future is dropped.
+pub async fn a_transaction_that_was_left_open_takes_no_claim_with_it<P: AnyPool>() {
+    let rig = Rig::<P>::new(Setting::Journal("WAL")).await;
+    let mut left = rig.pool(0).borrow().await;
+    left.begin().await.unwrap();
+    left.script(&format!("INSERT INTO {} VALUES ('left', 1)", rig.effects)).await.unwrap();
+    drop(left);
+
+    order(&Idempotency::new(rig.stores[0].clone()), "key", "first").await;
+    assert_eq!(order(&Idempotency::new(rig.stores[1].clone()), "key", "again").await, "first");
+    assert_eq!(rig.count(&rig.effects).await, 0);
+}
+
+/// On MySQL this takes `CLIENT_FOUND_ROWS`.
+pub async fn an_update_that_changes_nothing_counts_its_row<P: AnyPool>() {
+    let rig = Rig::<P>::new(Setting::None).await;
+    let (mut connection, table) = (rig.pool(0).borrow().await, &rig.effects);
+    connection.script(&format!("INSERT INTO {table} VALUES ('same', 1)")).await.unwrap();
+    assert_eq!(connection.matched(&format!("UPDATE {table} SET step = 1")).await, Ok(1));
 }
 
 /// The runtime has one thread, so a call that blocked it would keep the timer from firing.

@@ -24,6 +24,8 @@ macro_rules! adapter {
             every_adapter::statements_are_prepared_once_and_bodies_stay_out_of_the_log,
             every_adapter::a_script_stops_at_its_first_error_and_returns_it,
             every_adapter::a_discarded_connection_is_closed_and_frees_its_place,
+            every_adapter::a_transaction_that_was_left_open_takes_no_claim_with_it,
+            every_adapter::an_update_that_changes_nothing_counts_its_row,
             every_adapter::a_call_that_waits_blocks_no_worker_thread,
             refusals::a_wrong_url_is_named_without_its_password,
             refusals::a_missing_table_is_named_until_it_is_migrated,
