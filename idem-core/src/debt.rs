@@ -25,10 +25,18 @@ impl Debt {
             Self::Response(update, _) => (update, retention.max(lease)),
         };
         let (deadline, mut pause) = (Instant::now() + patience, FIRST_PAUSE);
-        let mut looks = 0..LOOKS_FOR_LATE_CLAIM;
+        let (mut looks, mut missed) = (0..LOOKS_FOR_LATE_CLAIM, false);
         loop {
-            let settled = match (engine.update(update).await, &self) {
-                (Ok(false), Self::GiveBack(_)) => Ok(looks.next().is_none()),
+            let answer = if missed {
+                update_if_landed(engine, update).await
+            } else {
+                engine.update(update).await
+            };
+            let settled = match (answer, &self) {
+                (Ok(false), Self::GiveBack(_)) => {
+                    missed = true;
+                    Ok(looks.next().is_none() || Instant::now() >= deadline)
+                }
                 (Ok(false), Self::Response(_, attempt)) => {
                     let late = complete_late(engine, update, attempt).await;
                     if matches!(late, Ok(Late::Never)) {
@@ -50,6 +58,12 @@ impl Debt {
             pause = LONGEST_PAUSE.min(pause * 2);
         }
     }
+}
+
+/// Claims are cancelled most when the store is overloaded, so looking for one writes nothing.
+async fn update_if_landed(engine: &Engine, update: &Update) -> Result<bool, StoreError> {
+    let landed = engine.get(&update.id).await?.is_some_and(|it| update.condition.admits(&it));
+    Ok(landed && engine.update(update).await?)
 }
 
 /// What becomes of a response that the store refused.

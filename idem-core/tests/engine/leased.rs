@@ -3,7 +3,7 @@
 use crate::rig::*;
 use idem_core::{Attempt, Error, Idempotency, MemoryStore, Request, RunError, StoreErrorKind};
 use std::future::{pending, ready};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, advance, sleep, timeout};
 
 async fn run(idem: &Idem, request: &Request, response: u32) -> Result<u32, RunError<()>> {
     idem.run(request, |_| ready(Ok(response))).await
@@ -105,7 +105,7 @@ async fn after_its_owner_dies_a_key_is_in_progress_for_one_lease_and_then_never_
     assert_is!(retry(&impatient(&b)).await, Err(Error::InProgress));
     sleep(ms(1)).await;
     assert_is!(retry(&impatient(&b)).await, Err(Error::OutcomeUnknown));
-    sleep(RETENTION - ms(1)).await;
+    advance(RETENTION - ms(1)).await;
     assert_is!(retry(&b).await, Err(Error::OutcomeUnknown));
 }
 
@@ -113,7 +113,7 @@ async fn after_its_owner_dies_a_key_is_in_progress_for_one_lease_and_then_never_
 async fn a_claim_expires_one_retention_after_its_lease() {
     let (_, a, b) = cluster();
     die_after_claiming(a).await;
-    sleep(LEASE + RETENTION).await;
+    advance(LEASE + RETENTION).await;
     assert_eq!(run(&b, &other_order(), 2).await.unwrap(), 2);
 }
 

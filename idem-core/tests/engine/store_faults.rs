@@ -159,3 +159,15 @@ async fn giving_back_a_claim_is_given_up_after_one_lease() {
     assert_is!(started.elapsed(), it if (LEASE..=LEASE + secs(2)).contains(&it));
     assert_is!(a.store().calls(Call::Delete), 20..25);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_claim_that_never_landed_costs_one_write_and_fewer_reads_the_slower_the_store() {
+    for (fate, reads) in [(Fate::Pass, 6), (Fate::SlowReply(secs(9)), 3)] {
+        let (_, a, _) = cluster();
+        a.store().next(Call::Claim, Fate::Hang);
+        a.store().always(move |_| fate);
+        timeout(secs(1), retry(&a)).await.unwrap_err();
+        a.drain().await;
+        assert_eq!([Call::Delete, Call::Get].map(|call| a.store().calls(call)), [1, reads]);
+    }
+}
