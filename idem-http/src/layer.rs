@@ -40,6 +40,8 @@ pub(crate) struct Options {
     pub(crate) max_buffer_time: Duration,
     pub(crate) max_running: usize,
     pub(crate) running: TaskTracker,
+    /// Claims that go on after their client has hung up.
+    pub(crate) claiming: TaskTracker,
     ok_on_replay: bool,
     format: Arc<dyn Fn(&Problem) -> Response + Send + Sync>,
 }
@@ -153,8 +155,10 @@ impl<S: IdempotencyStore> IdempotencyLayer<S> {
     /// once the server has stopped, under a timeout of your choice.
     pub async fn drain(&self) {
         let Config { idem, options, .. } = &*self.0;
-        options.running.close();
-        options.running.wait().await;
+        for tasks in [&options.claiming, &options.running] {
+            tasks.close();
+            tasks.wait().await;
+        }
         idem.drain().await;
     }
 
@@ -179,6 +183,7 @@ impl Options {
             max_buffer_time: body::DEFAULT_MAX_TIME,
             max_running: 4096,
             running: TaskTracker::new(),
+            claiming: TaskTracker::new(),
             ok_on_replay: false,
             format: Arc::new(|problem| problem.to_json(problem::DEFAULT_BASE)),
         }

@@ -17,6 +17,7 @@ use std::{
     time::Duration,
 };
 use tokio::time::{Instant, sleep};
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 const SALVAGE_TIME: Duration = Duration::from_secs(10);
 const SALVAGE_PAUSE: Duration = Duration::from_millis(100);
@@ -43,11 +44,10 @@ impl<S: IdempotencyStore> Run<S> {
 
     pub(crate) async fn finish<E>(
         self,
+        place: TaskTrackerToken,
         handler: impl Future<Output = Result<Response, E>>,
     ) -> Result<Response, E> {
         let Config { idem, options, .. } = &*self.config;
-        // Counted after the claim, so that replays and waiting duplicates take no place.
-        let place = options.running.token();
         if options.running.len() > options.max_running {
             drop(place);
             let _ = self.end(|_| Ending::Release).await;

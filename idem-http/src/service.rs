@@ -1,7 +1,7 @@
-//! A request's way up to its claim. Until then, a client that hangs up cancels it.
+//! A request's way up to its claim. A client that hangs up cancels it only while its body is read.
 
 use crate::{
-    Outcome, Problem, ProblemKind,
+    Outcome, Problem, ProblemKind, StoredResponse,
     body::Buffered,
     detach::DetachOnDrop,
     fingerprint, key,
@@ -59,29 +59,35 @@ where
         let mut inner = mem::replace(&mut self.inner, unpolled);
         let config = self.config.clone();
         Box::pin(async move {
-            let (run, request) = match admit(&config, request).await {
-                Ok(Begin::Fresh(admitted)) => admitted,
-                Ok(Begin::Replay(response)) => return Ok(response),
+            let options = &config.options;
+            let admitted = async {
+                let (claim, request) = read(options, request).await?;
+                let handle = |request| async move { Ok(inner.call(request).await?.map(Body::new)) };
+                // Cancelling a claim costs the store more than finishing it. If its queue is longer
+                // than the clients' timeout, their retries would keep it so and get nothing done.
+                let admitting = DetachOnDrop::new(admit(config.clone(), claim, request, handle));
+                admitting.among(&options.claiming, options.max_running).await
+            };
+            match admitted.await {
+                Ok(Begin::Fresh(running)) => running.await,
+                Ok(Begin::Replay(stored)) => Ok(options.replay(stored)),
                 Err(problem) => {
-                    let mut response = config.options.refuse(problem);
+                    let mut response = options.refuse(problem);
                     // A layer that was put around this one by mistake must not store the refusal.
                     response.extensions_mut().insert(Outcome::NotExecuted);
-                    return Ok(response);
+                    Ok(response)
                 }
-            };
-            let handler = async move { Ok(inner.call(request).await?.map(Body::new)) };
-            DetachOnDrop::new(run.finish(handler)).await
+            }
         })
     }
 }
 
-/// Claims the request's key, and puts the claim where the handler finds it.
-async fn admit<S: IdempotencyStore>(
-    config: &Arc<Config<S>>,
+/// Buffers and fingerprints the request.
+async fn read(
+    options: &Options,
     request: Request<Body>,
-) -> Result<Begin<Response, (Run<S>, Request<Body>)>, Problem> {
-    let Config { idem, begin, options } = &**config;
-    let (mut head, body) = request.into_parts();
+) -> Result<(idem_core::Request, Request<Body>), Problem> {
+    let (head, body) = request.into_parts();
     if head.extensions.get::<Attempt>().is_some() {
         return Err(Problem::misuse("two `IdempotencyLayer`s wrap this route; keep one"));
     }
@@ -97,24 +103,40 @@ async fn admit<S: IdempotencyStore>(
     };
     let claim =
         RequestBuilder::from(id).fingerprint(fingerprint::of(&head, data, &options.left_out));
+    Ok((claim, Request::from_parts(head, Body::new(body))))
+}
 
+/// Claims the key, and puts the claim where the handler finds it. The handler then runs whether or
+/// not anybody awaits it.
+async fn admit<S: IdempotencyStore, E: Send + 'static, Handling>(
+    config: Arc<Config<S>>,
+    claim: idem_core::Request,
+    mut request: Request<Body>,
+    handle: impl FnOnce(Request<Body>) -> Handling,
+) -> Result<Begin<StoredResponse, DetachOnDrop<'static, Result<Response, E>>>, Problem>
+where
+    Handling: Future<Output = Result<Response, E>> + Send + 'static,
+{
+    let Config { idem, begin, options } = &*config;
     let (attempt, state) = match begin {
         None => match idem.claim(&claim).await? {
-            Begin::Replay(stored) => return Ok(Begin::Replay(options.replay(stored))),
+            Begin::Replay(stored) => return Ok(Begin::Replay(stored)),
             Begin::Fresh(lease) => (lease.attempt().clone(), State::Lease(lease)),
         },
         Some(begin) => match begin(idem, &claim).await? {
-            Begin::Replay(stored) => return Ok(Begin::Replay(options.replay(stored))),
+            Begin::Replay(stored) => return Ok(Begin::Replay(stored)),
             Begin::Fresh(open) => {
                 (open.attempt().clone(), State::Transaction { open, extracted: false })
             }
         },
     };
+    // Counted after the claim, so that replays and waiting duplicates take no place.
+    let place = options.running.token();
     let slot = Slot::new(state);
-    head.extensions.insert(attempt);
-    head.extensions.insert(slot.clone());
-    let run = Run::new(config.clone(), claim, slot);
-    Ok(Begin::Fresh((run, Request::from_parts(head, Body::new(body)))))
+    request.extensions_mut().insert(attempt);
+    request.extensions_mut().insert(slot.clone());
+    let run = Run::new(config, claim, slot);
+    Ok(Begin::Fresh(DetachOnDrop::new(run.finish(place, handle(request)))))
 }
 
 impl Options {

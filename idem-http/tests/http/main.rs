@@ -27,6 +27,7 @@ mod failures;
 mod format;
 #[cfg(target_os = "linux")]
 mod gigabyte;
+mod impatience;
 mod misuse;
 mod phases;
 mod requests;
