@@ -10,6 +10,7 @@ use crate::{
 use anyhow::{Context, Result};
 use idem_core::{Bytes, Idempotency, MemoryStore, redis::RedisStore, sqlite::SqliteStore};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions};
+use std::path::Path;
 
 /// idempotency-kit's memory store holds 65,536 keys by default.
 const KEYS_IN_MEMORY: usize = 50_000;
@@ -92,12 +93,16 @@ pub async fn cluster(bench: &Bench) -> Result<Vec<Row>> {
     Ok(vec![firsts(bench, "redis-cluster-first", &[cluster, node], CALLERS).await?])
 }
 
+pub async fn sqlite_store(file: &Path) -> Result<SqliteStore> {
+    let options = SqliteConnectOptions::new().filename(file).create_if_missing(true);
+    let pool = SqlitePoolOptions::new().max_connections(POOL_SIZE);
+    let pool = pool.connect_with(options.journal_mode(SqliteJournalMode::Wal)).await?;
+    migrated(SqliteStore::new(pool), "idem_keys").await
+}
+
 pub async fn sqlite(bench: &Bench) -> Result<Vec<Row>> {
     let (directory, body) = (tempfile::tempdir()?, body(BODY_BYTES));
-    let file = SqliteConnectOptions::new().filename(directory.path().join("bench.db"));
-    let options = file.create_if_missing(true).journal_mode(SqliteJournalMode::Wal);
-    let pool = SqlitePoolOptions::new().max_connections(POOL_SIZE).connect_with(options).await?;
-    let store = migrated(SqliteStore::new(pool), "idem_keys").await?;
+    let store = sqlite_store(&directory.path().join("bench.db")).await?;
     let transaction =
         ours::phases(Idempotency::new(store.clone()), &body, 1).named("idem, one transaction each");
     let sides = [ours::leased(store, &body), transaction];

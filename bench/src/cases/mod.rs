@@ -1,8 +1,10 @@
 //! What can be measured. Each case gives one or more rows.
 
+mod diesel;
 mod filler;
 mod fingerprints;
 mod footprint;
+mod http;
 mod leased;
 mod transactional;
 mod upkeep;
@@ -26,10 +28,14 @@ pub enum Case {
     Redis,
     /// Claims and completions in memory.
     Memory,
-    /// The cases from `orders` to `memory` but `storm`, with one caller.
+    /// Requests through axum, on Redis.
+    Http,
+    /// The cases from `orders` to `http` but `storm`, with one caller.
     OneCaller,
     /// Bodies from 100 B to 4 MiB.
     Sizes,
+    /// Each Diesel adapter beside sqlx.
+    Diesel,
     /// Redis Cluster beside one node.
     Cluster,
     /// The leased mode on SQLite beside its transactional mode.
@@ -46,9 +52,9 @@ pub enum Case {
     Footprint,
 }
 
-pub const HEADLINE: [Case; 7] = {
+pub const HEADLINE: [Case; 8] = {
     use Case::*;
-    [Latency, Orders, Storm, Mysql, Postgres, Redis, Memory]
+    [Latency, Orders, Storm, Mysql, Postgres, Redis, Memory, Http]
 };
 
 impl Case {
@@ -61,16 +67,19 @@ impl Case {
             Self::Postgres => leased::postgres(bench, CALLERS).await,
             Self::Redis => leased::redis(bench, CALLERS).await,
             Self::Memory => leased::memory(bench, CALLERS).await,
+            Self::Http => http::first_requests(bench, CALLERS).await,
             Self::OneCaller => {
                 let mut rows = transactional::orders(bench, 1).await?;
                 rows.extend(leased::mysql(bench, 1).await?);
                 rows.extend(leased::postgres(bench, 1).await?);
                 rows.extend(leased::redis(bench, 1).await?);
                 rows.extend(leased::memory(bench, 1).await?);
+                rows.extend(http::first_requests(bench, 1).await?);
                 rows.iter_mut().for_each(|row| row.name += "-one-caller");
                 Ok(rows)
             }
             Self::Sizes => leased::sizes(bench).await,
+            Self::Diesel => diesel::adapters(bench).await,
             Self::Cluster => leased::cluster(bench).await,
             Self::Sqlite => leased::sqlite(bench).await,
             Self::Phases => transactional::phases(bench).await,
