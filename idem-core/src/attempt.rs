@@ -1,12 +1,6 @@
 use crate::{Error, Fingerprinter, Response, Ticket, response, telemetry};
 use idem_store::{Bytes, Fingerprint, Id, Record, State, Token};
-use std::{
-    fmt,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::SeqCst},
-    },
-};
+use std::{fmt, sync::Arc};
 use tokio::sync::SetOnce;
 
 /// What the work may know about the claim that it runs under. Cheap to clone.
@@ -20,7 +14,6 @@ struct Inner {
     number: u32,
     checkpoint: Option<Bytes>,
     lost: SetOnce<()>,
-    not_executed: AtomicBool,
 }
 
 impl Attempt {
@@ -30,15 +23,13 @@ impl Attempt {
             State::Claimed { checkpoint, .. } => checkpoint,
             State::Done(_) => None,
         };
-        let (lost, not_executed) = Default::default();
         Self(Arc::new(Inner {
             id,
             fingerprint,
             generation,
             number,
             checkpoint,
-            lost,
-            not_executed,
+            lost: SetOnce::new(),
         }))
     }
 
@@ -72,6 +63,11 @@ impl Attempt {
         self.0.checkpoint.clone().map(response::decode).transpose()
     }
 
+    /// Whether an earlier attempt left a checkpoint.
+    pub fn resumes(&self) -> bool {
+        self.0.checkpoint.is_some()
+    }
+
     /// A ticket with which any process can complete this use of the key, once the claim is
     /// committed. Before that, no other process can tell it from an expired ticket.
     pub fn ticket(&self) -> Ticket {
@@ -82,19 +78,6 @@ impl Attempt {
     /// renewed in time. Work can race this against steps that it has not started yet.
     pub async fn lease_lost(&self) {
         self.0.lost.wait().await;
-    }
-
-    /// Declares that `error` came before any effect, and passes it on. When the work of
-    /// [`run`](crate::Idempotency::run) then fails, its claim is released and not abandoned.
-    ///
-    /// The declaration covers the whole attempt, so make it only for an error that you return.
-    pub fn not_executed<E>(&self, error: E) -> E {
-        self.0.not_executed.store(true, SeqCst);
-        error
-    }
-
-    pub(crate) fn is_not_executed(&self) -> bool {
-        self.0.not_executed.load(SeqCst)
     }
 
     pub(crate) fn lose_lease(&self) {
@@ -109,10 +92,6 @@ impl Attempt {
 
     pub(crate) fn fingerprint(&self) -> Fingerprint {
         self.0.fingerprint
-    }
-
-    pub(crate) fn resumes(&self) -> bool {
-        self.0.checkpoint.is_some()
     }
 }
 

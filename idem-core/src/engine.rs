@@ -109,6 +109,11 @@ impl<S: IdempotencyStore> Idempotency<S> {
         self.engine.settings.max_response_bytes
     }
 
+    /// The limit that [`Settings::max_lease`] set for this handle.
+    pub fn max_lease(&self) -> Duration {
+        self.engine.settings.max_lease
+    }
+
     /// The response that a key holds, without claiming it and whatever its fingerprint.
     pub async fn response<T: Response>(&self, id: &Id) -> Result<Option<T>, Error> {
         let record = self.engine.get(id).await?;

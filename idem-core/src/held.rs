@@ -218,18 +218,18 @@ impl Held {
         self.owner.owed = Owed::Response(response.clone(), self.attempt.clone());
         let Owner { engine, claim, .. } = &self.owner;
         let update = self.owner.update(self.owner.completion(response.clone()));
-        match engine.update(&update).await {
-            Ok(true) => self.finish(Some(&response)),
-            Ok(false) => {
-                let first = match Box::pin(complete_late(engine, &update, &self.attempt)).await? {
-                    Late::Stored => response.clone(),
-                    Late::Preceded(first) => first,
-                    Late::NotYet => return Err(Error::LeaseLost),
-                    Late::Never => return Err(self.lost()),
-                };
+        let stored = match engine.update(&update).await {
+            Ok(false) => Box::pin(complete_late(engine, &update, &self.attempt)).await,
+            applied => applied.map(|_| Late::Stored),
+        };
+        match stored {
+            Ok(Late::Stored) => self.finish(Some(&response)),
+            Ok(Late::Preceded(first)) => {
                 self.finish(Some(&first));
                 return Ok(Some(first).filter(|first| *first != response));
             }
+            Ok(Late::NotYet) => return Err(Error::LeaseLost),
+            Ok(Late::Never) => return Err(self.lost()),
             Err(error) => {
                 tracing::warn!(id = ?claim.id, %error, "storing the response in the background");
             }

@@ -18,8 +18,10 @@ impl<S: IdempotencyStore> Idempotency<S> {
     /// |---|---|
     /// | returns `Ok` | replays that value |
     /// | returns `Ok(Err(declined))`, an error that is final | replays that too |
-    /// | fails after [`Attempt::not_executed`] | is released, and a retry runs |
-    /// | fails in any other way, panics or is dropped | is abandoned: [`Error::OutcomeUnknown`] |
+    /// | returns `Err`, panics or is dropped | is abandoned: [`Error::OutcomeUnknown`] |
+    ///
+    /// To let a retry run after an error that came before any effect, use [`claim`](Self::claim)
+    /// and [`Lease::release`].
     pub async fn run<T: Response, E, Work: Future<Output = Result<T, E>>>(
         &self,
         request: &Request,
@@ -29,16 +31,8 @@ impl<S: IdempotencyStore> Idempotency<S> {
             Begin::Replay(response) => return Ok(response),
             Begin::Fresh(lease) => lease,
         };
-        match work(lease.attempt().clone()).await {
-            Ok(response) => Ok(lease.complete(response).await?),
-            Err(error) => {
-                if lease.attempt().is_not_executed() {
-                    // The work's error matters more, and a failed release is repeated anyway.
-                    let _ = lease.release().await;
-                }
-                Err(RunError::Work(error))
-            }
-        }
+        let response = work(lease.attempt().clone()).await.map_err(RunError::Work)?;
+        Ok(lease.complete(response).await?)
     }
 
     /// Claims the key and returns its lease, for work that [`run`](Self::run) does not fit.

@@ -1,8 +1,8 @@
 use crate::shards::Shards;
 use ahash::AHashMap;
 use idem_store::{
-    Bytes, Change, Claim, Claimed, Id, IdempotencyStore, Page, Record, State, StoreError,
-    StoreErrorKind, Update, async_trait,
+    Bytes, Claim, Claimed, Id, IdempotencyStore, Page, Record, State, StoreError, StoreErrorKind,
+    Update, async_trait,
 };
 use std::{
     fmt,
@@ -44,6 +44,19 @@ struct Entry {
 }
 
 impl Entry {
+    fn new(mut record: Record, now: Duration) -> Self {
+        let (lease, value) = match &mut record.state {
+            State::Claimed { lease_left, checkpoint, .. } => (*lease_left, checkpoint.as_mut()),
+            State::Done(response) => (Duration::ZERO, Some(response)),
+        };
+        if let Some(value) = value {
+            // The caller's buffer may be far larger than the bytes that it holds.
+            *value = Bytes::copy_from_slice(value);
+        }
+        let expiry = now.saturating_add(record.expires_in.unwrap_or_default());
+        Self { record, lease_end: now.saturating_add(lease), expiry }
+    }
+
     fn read(&self, now: Duration) -> Option<Record> {
         let mut record = (now < self.expiry).then(|| self.record.clone())?;
         record.expires_in = Some(self.expiry - now);
@@ -51,11 +64,6 @@ impl Entry {
             *lease_left = self.lease_end.saturating_sub(now);
         }
         Some(record)
-    }
-
-    fn set_times(&mut self, now: Duration, lease: Duration, retention: Duration) {
-        self.lease_end = now.saturating_add(lease);
-        self.expiry = self.lease_end.saturating_add(retention);
     }
 
     fn bytes(&self, id: &Id) -> usize {
@@ -127,8 +135,7 @@ impl IdempotencyStore for MemoryStore {
             let message = "the memory store is full; raise its limit or shorten the retention";
             return Err(StoreError::new(StoreErrorKind::Full, message));
         }
-        let mut entry = Box::new(Entry { record: claim.record(), lease_end: now, expiry: now });
-        entry.set_times(now, claim.lease, claim.retention);
+        let entry = Box::new(Entry::new(claim.record(), now));
         shard.next_expiry = shard.next_expiry.min(entry.expiry);
         let after = entry.bytes(&claim.id);
         let expired = shard.entries.insert(claim.id.clone(), entry);
@@ -145,33 +152,19 @@ impl IdempotencyStore for MemoryStore {
         let Update { id, condition, change, .. } = update;
         let shard = &mut *self.0.shards.lock(id);
         let now = self.0.started.elapsed();
-        let admitted =
-            |entry: &&mut Box<Entry>| entry.read(now).is_some_and(|it| condition.admits(&it));
-        let Some(entry) = shard.entries.get_mut(id).filter(admitted) else {
+        let Some(entry) = shard.entries.get_mut(id) else { return Ok(false) };
+        let Some(claim) = entry.read(now).filter(|record| condition.admits(record)) else {
             return Ok(false);
         };
         let before = entry.bytes(id);
-        match change {
-            Change::Hold(hold) => {
-                if let State::Claimed { checkpoint, released, .. } = &mut entry.record.state {
-                    *checkpoint = hold.checkpoint.as_deref().map(exact).or(checkpoint.take());
-                    *released = hold.released;
-                }
-                (entry.record.owner, entry.record.attempt) = (hold.owner, hold.attempt);
-                entry.set_times(now, hold.lease, hold.retention);
-            }
-            Change::Complete { response, retention } => {
-                entry.record.state = State::Done(exact(response));
-                entry.set_times(now, Duration::ZERO, *retention);
-            }
-            Change::Delete => {
-                shard.entries.remove(id);
-                self.0.resize(before, 0);
-                return Ok(true);
-            }
+        if let Some(record) = change.applied_to(claim) {
+            **entry = Entry::new(record, now);
+            shard.next_expiry = shard.next_expiry.min(entry.expiry);
+            self.0.resize(before, entry.bytes(id));
+        } else {
+            shard.entries.remove(id);
+            self.0.resize(before, 0);
         }
-        shard.next_expiry = shard.next_expiry.min(entry.expiry);
-        self.0.resize(before, entry.bytes(id));
         Ok(true)
     }
 
@@ -197,11 +190,6 @@ impl IdempotencyStore for MemoryStore {
         }
         Ok(page)
     }
-}
-
-/// The caller's buffer may be far larger than the bytes that it holds.
-fn exact(bytes: &[u8]) -> Bytes {
-    Bytes::copy_from_slice(bytes)
 }
 
 impl Default for MemoryStore {

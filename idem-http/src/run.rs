@@ -1,4 +1,4 @@
-//! A request's way from its claim to its answer. Nothing cancels this part, and no byte of the
+//! A request's way from its claim to its answer. No client cancels this part, and no byte of the
 //! response leaves before the claim has ended.
 
 use crate::{
@@ -10,13 +10,13 @@ use crate::{
 };
 use axum::{body::Body, response::Response};
 use futures_util::FutureExt;
-use idem_core::{Begin, Error, IdempotencyStore, Lease, Request};
+use idem_core::{Attempt, Begin, Error, IdempotencyStore, Lease, Request};
 use std::{
     panic::AssertUnwindSafe,
     sync::{Arc, atomic::Ordering::SeqCst},
     time::Duration,
 };
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 const SALVAGE_TIME: Duration = Duration::from_secs(10);
@@ -47,7 +47,7 @@ impl<S: IdempotencyStore> Run<S> {
         place: TaskTrackerToken,
         handler: impl Future<Output = Result<Response, E>>,
     ) -> Result<Response, E> {
-        let Config { idem, options, .. } = &*self.config;
+        let Config { idem, begin, options } = &*self.config;
         if options.running.len() > options.max_running {
             drop(place);
             let _ = self.end(|_| Ending::Release).await;
@@ -67,9 +67,14 @@ impl<S: IdempotencyStore> Run<S> {
             let stored = StoredResponse::of(&head, &body, &options.unstored_headers, max_bytes);
             Ok((head, body, stored))
         };
-        let answered = AssertUnwindSafe(answering).catch_unwind().await.unwrap_or(Err(None));
+        let answering = AssertUnwindSafe(answering).catch_unwind().map(Result::ok);
+        let answered = match begin {
+            None => answering.await,
+            // A lease lapses by itself. A transaction would hold its key and connection for ever.
+            Some(_) => timeout(idem.max_lease(), answering).await.ok().flatten(),
+        };
 
-        let (ended, own) = match answered {
+        let (ended, own) = match answered.unwrap_or(Err(None)) {
             Ok((head, body, stored)) => {
                 let outcome = head.extensions.get().copied();
                 let ended = self.end(|effects| effects.after_response(stored, outcome)).await;
@@ -100,10 +105,7 @@ impl<S: IdempotencyStore> Run<S> {
     async fn end(&self, choose: impl FnOnce(Effects) -> Ending) -> Result<Ended, Problem> {
         match self.slot.close(self.config.options.max_buffer_time).await {
             State::Lease(lease) => {
-                // A checkpoint of another type is an error here, and still a checkpoint.
-                let resumed = !matches!(lease.attempt().last_checkpoint::<()>(), Ok(None));
-                let phased = resumed || self.slot.checkpointed.load(SeqCst);
-                let effects = if phased { Effects::InPhases } else { Effects::Anywhere };
+                let effects = self.effects_outside(lease.attempt());
                 Ok(self.end_lease(lease, choose(effects)).await)
             }
             State::Transaction { open, extracted: true } => match choose(Effects::InTransaction) {
@@ -120,7 +122,7 @@ impl<S: IdempotencyStore> Run<S> {
                 }
             },
             State::Transaction { open, extracted: false } => {
-                let ending = choose(Effects::Anywhere);
+                let ending = choose(self.effects_outside(open.attempt()));
                 Ok(self.salvage(open.end(ending.clone()), ending).await)
             }
             State::TransactionLent => Err(Problem::misuse(
@@ -129,6 +131,12 @@ impl<S: IdempotencyStore> Run<S> {
             State::Failed(error) => Err(Problem::of_commit(error)),
             State::LeaseLent | State::HandedOff | State::Closed => Ok(Ended::AsAnswered),
         }
+    }
+
+    /// Where the effects are of a handler that holds no transaction.
+    fn effects_outside(&self, attempt: &Attempt) -> Effects {
+        let phased = attempt.resumes() || self.slot.checkpointed.load(SeqCst);
+        if phased { Effects::InPhases } else { Effects::Anywhere }
     }
 
     /// The work has happened, so no failure here may tell the client to send it again.

@@ -13,10 +13,12 @@ use std::{sync::Arc, time::Duration};
 use tokio::sync::{mpsc, oneshot};
 
 const MAX_QUEUED: usize = 1024;
-const MAX_BATCH_COMMANDS: usize = 128;
 const MAX_BATCH_BYTES: usize = 1 << 20;
-/// More than one, so that the server works on a batch while the next gathers.
-const MAX_BATCHES_IN_FLIGHT: usize = 2;
+/// Batches in flight, and commands in each. With many small ones, the server works on one while
+/// the callers of another go on.
+const OVERLAPPING: (usize, usize) = (16, 16);
+/// A `WAIT` blocks the connection, so a second batch would only use up its time behind it.
+const CONFIRMED: (usize, usize) = (1, 128);
 
 /// The one master that takes every command.
 pub(crate) enum Master {
@@ -40,11 +42,10 @@ impl Batcher {
     /// The task ends when the batcher is dropped.
     pub(crate) fn spawn(master: Master, confirmation: Confirmation, timeout: Duration) -> Self {
         let (sender, mut queue) = mpsc::channel(MAX_QUEUED);
-        // A `WAIT` blocks the connection, so a second batch would only use up its time behind it.
-        let in_flight = if confirmation.is_wanted() { 1 } else { MAX_BATCHES_IN_FLIGHT };
+        let (in_flight, size) = if confirmation.is_wanted() { CONFIRMED } else { OVERLAPPING };
         tokio::spawn(async move {
             let batches = stream::poll_fn(|context| {
-                queue.poll_recv(context).map(|first| Some(Batch::gather(first?, &mut queue)))
+                queue.poll_recv(context).map(|first| Some(Batch::gather(first?, &mut queue, size)))
             });
             let send = |batch: Batch| batch.send(&master, confirmation, timeout);
             batches.for_each_concurrent(in_flight, send).await;
@@ -70,8 +71,8 @@ struct Batch {
 }
 
 impl Batch {
-    fn gather(first: Call, queue: &mut mpsc::Receiver<Call>) -> Self {
-        let count = (queue.len() + 1).min(MAX_BATCH_COMMANDS);
+    fn gather(first: Call, queue: &mut mpsc::Receiver<Call>, max_commands: usize) -> Self {
+        let count = (queue.len() + 1).min(max_commands);
         let (mut pipeline, mut callers) =
             (Pipeline::with_capacity(count), Vec::with_capacity(count));
         let waiting = std::iter::from_fn(|| queue.try_recv().ok());
@@ -84,7 +85,7 @@ impl Batch {
             bytes += size(&command);
             pipeline.add_command(command);
             callers.push(caller);
-            if callers.len() == MAX_BATCH_COMMANDS || bytes >= MAX_BATCH_BYTES {
+            if callers.len() == max_commands || bytes >= MAX_BATCH_BYTES {
                 break;
             }
         }

@@ -51,7 +51,8 @@ impl Statement {
     }
 
     /// The text, with `$1`, `$2` and so on for the parameters.
-    pub fn numbered_text(&self) -> String {
+    #[cfg(feature = "sqlx")]
+    pub(crate) fn numbered_text(&self) -> String {
         self.substitute(|index, _| format!("${}", index + 1))
     }
 

@@ -124,6 +124,27 @@ pub enum Change {
     Delete,
 }
 
+impl Change {
+    /// What a claim becomes, with its times counted from now. `None` if it is removed.
+    pub fn applied_to(&self, claim: Record) -> Option<Record> {
+        match self.clone() {
+            Self::Delete => None,
+            Self::Complete { response, retention } => {
+                Some(Record { state: State::Done(response), expires_in: Some(retention), ..claim })
+            }
+            Self::Hold(Hold { owner, attempt, lease, retention, checkpoint, released }) => {
+                let checkpoint = checkpoint.or(match claim.state {
+                    State::Claimed { checkpoint, .. } => checkpoint,
+                    State::Done(_) => None,
+                });
+                let state = State::Claimed { lease_left: lease, checkpoint, released };
+                let expires_in = Some(lease.saturating_add(retention));
+                Some(Record { owner, attempt, state, expires_in, ..claim })
+            }
+        }
+    }
+}
+
 /// New terms for a claim. Renewing, checkpointing, taking over and abandoning are all holds.
 #[derive(Clone)]
 pub struct Hold {

@@ -12,6 +12,9 @@ use std::sync::Arc;
 /// - Scopes, keys, checkpoints and responses are bytes: never folded, trimmed or cut short.
 /// - A failure or an unreadable record is an error, never "absent" or `false`.
 /// - A future may be dropped at any point. The call then happens whole or not at all.
+///
+/// One rule is beyond the suite: a write is durable before its call returns. A claim that the
+/// store forgets lets the work run twice.
 #[async_trait]
 pub trait IdempotencyStore: Send + Sync + 'static {
     /// Stores [`Claim::record`] if the key holds nothing, or else reports what it holds.
@@ -33,6 +36,7 @@ pub trait IdempotencyStore: Send + Sync + 'static {
 
     /// About `limit` records that have no response, from the start or from a [`Page::next`].
     /// A walk to the end meets each claim that stood unchanged all the while at least once.
+    /// It may skip a record that it cannot read, so that one does not hide the others.
     async fn claims(&self, after: Option<&str>, limit: u32) -> Result<Page, StoreError>;
 }
 

@@ -97,8 +97,8 @@ end_server() {
         for pid in "${pids[@]}"; do
             while is_running "$pid"; do sleep 0.05; done
         done
-        # PostgreSQL takes a zombie that its lock file names for a running server.
-        rm -f "$dir/pid" "$dir/data/postmaster.pid"
+        # PostgreSQL and MySQL take a zombie that their lock file names for a running server.
+        rm -f "$dir/pid" "$dir/data/postmaster.pid" "$dir/socket.lock"
     done < <(members "$1")
 }
 

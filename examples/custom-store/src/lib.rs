@@ -17,8 +17,8 @@
 mod row;
 
 use idem_core::{
-    BoxError, Change, Claim, Claimed, Id, IdempotencyStore, Page, Record, State, StoreError,
-    Update, async_trait,
+    BoxError, Claim, Claimed, Id, IdempotencyStore, Page, Record, State, StoreError, Update,
+    async_trait,
 };
 use redb::{Database, ReadableDatabase, ReadableTable, Table, TableDefinition};
 use row::Row;
@@ -104,7 +104,7 @@ impl IdempotencyStore for RedbStore {
         self.write(move |table, now| {
             let found = find(table, &id, now)?.filter(|record| condition.admits(record));
             let Some(record) = found else { return Ok(false) };
-            match changed(record, change) {
+            match change.applied_to(record) {
                 Some(record) => table.insert(name(&id), row::encode(&record, now))?,
                 None => table.remove(name(&id))?,
             };
@@ -144,32 +144,5 @@ impl IdempotencyStore for RedbStore {
             Ok(page)
         })
         .await
-    }
-}
-
-/// What a claim becomes, or `None` if it is removed.
-fn changed(record: Record, change: Change) -> Option<Record> {
-    match change {
-        Change::Delete => None,
-        Change::Complete { response, retention } => {
-            Some(Record { state: State::Done(response), expires_in: Some(retention), ..record })
-        }
-        Change::Hold(hold) => {
-            let checkpoint = match record.state {
-                State::Claimed { checkpoint, .. } => hold.checkpoint.or(checkpoint),
-                State::Done(_) => None,
-            };
-            Some(Record {
-                owner: hold.owner,
-                attempt: hold.attempt,
-                state: State::Claimed {
-                    lease_left: hold.lease,
-                    checkpoint,
-                    released: hold.released,
-                },
-                expires_in: Some(hold.lease.saturating_add(hold.retention)),
-                ..record
-            })
-        }
     }
 }

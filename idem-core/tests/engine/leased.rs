@@ -50,10 +50,9 @@ async fn another_fingerprint_is_a_mismatch_whether_the_key_is_live_abandoned_or_
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_error_declared_as_not_executed_frees_the_key_for_any_request() {
+async fn a_release_frees_the_key_for_any_request() {
     let (_, a, b) = cluster();
-    let refused = |attempt: Attempt| ready(Err::<u32, _>(attempt.not_executed("no route")));
-    assert_is!(a.run(&order(), refused).await, Err(RunError::Work("no route")));
+    lease(&a).await.release().await.unwrap();
     assert_eq!(run(&b, &other_order(), 2).await.unwrap(), 2);
 }
 

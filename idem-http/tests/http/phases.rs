@@ -130,6 +130,37 @@ async fn a_resumed_attempt_skips_the_phase_that_committed() {
 }
 
 #[tokio::test]
+async fn a_refusal_before_a_resumed_handler_is_not_the_orders_response() {
+    let guard = async |request: axum::extract::Request, next: axum::middleware::Next| {
+        if request.headers().contains_key("x-refuse") {
+            return StatusCode::SERVICE_UNAVAILABLE.into_response();
+        }
+        next.run(request).await
+    };
+    let rig = Rig::new(Mode::Transactional).await.configure(|it| it.resume(true));
+    let rig = serve(rig, post(two_phases).layer(axum::middleware::from_fn(guard))).await;
+    rig.to("/", "k").answer().await.assert_fresh(502, "");
+    rig.to("/", "k").header("x-refuse", "1").answer().await.assert_fresh(503, "");
+    rig.to("/", "k").answer().await.assert_fresh(201, "");
+    assert_eq!(rig.count("writes").await, 2);
+}
+
+#[tokio::test]
+async fn a_handler_that_hangs_in_its_transaction_is_rolled_back() {
+    let hang = post(async |mut tx: Tx<Store>| {
+        write(&mut tx).await;
+        std::future::pending::<()>().await
+    });
+    let short = Duration::from_millis(500);
+    let rig = Rig::new(Mode::Transactional).await.configure(|it| it.lease(short).max_lease(short));
+    let rig = serve(rig, hang).await;
+    for _ in 0..2 {
+        rig.to("/", "k").answer().await.assert_problem(500, "rolled-back");
+    }
+    assert_eq!(rig.count("writes").await, 0);
+}
+
+#[tokio::test]
 async fn a_leased_handler_resumes_from_its_checkpoint() {
     let handler = post(async |phase: Phase<Store>| match phase.attempt().last_checkpoint()? {
         Some(step) => Ok::<_, Problem>((None, String::from_utf8(step).unwrap())),

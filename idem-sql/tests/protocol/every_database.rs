@@ -96,17 +96,19 @@ pub async fn a_crowd_of_new_and_old_keys_each_get_their_own_answer<P: AsyncPool>
     let body = |n: usize| Vec::from_iter((0..n * n * 7 % 16_385).map(|i| (i * 31 + n) as u8));
     let store = &rig.store;
     let claims: Vec<_> = (0..150).map(claim).collect();
+    let other_amount = Fingerprint([8; 32]);
     for old in claims.iter().step_by(7) {
-        let old = Claim { owner: Token::random(), ..old.clone() };
+        let old = Claim { owner: Token::random(), fingerprint: other_amount, ..old.clone() };
         assert!(matches!(store.claim(&old).await.unwrap(), Claimed::Won(())));
     }
     let answers = join_all(claims.iter().map(|claim| store.claim(claim))).await;
     for (n, answer) in answers.into_iter().enumerate() {
-        let won = match answer.unwrap() {
-            Claimed::Found(record) => record.owner == claims[n].owner,
-            other => matches!(other, Claimed::Won(())),
+        let found = match answer.unwrap() {
+            Claimed::Won(()) => None,
+            Claimed::Found(record) => Some(record.fingerprint),
+            Claimed::Busy => panic!("claim {n} is busy"),
         };
-        assert_eq!(won, n % 7 != 0, "claim {n}");
+        assert_eq!(found, (n % 7 == 0).then_some(other_amount), "claim {n}");
     }
     let updates: Vec<_> =
         claims.iter().enumerate().map(|(n, it)| completion(it, body(n))).collect();
