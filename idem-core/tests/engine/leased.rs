@@ -1,7 +1,7 @@
 //! What a key's record means to a retry, and what each end of leased work leaves behind.
 
 use crate::rig::*;
-use idem_core::{Attempt, Error, Idempotency, MemoryStore, Request, RunError, StoreErrorKind};
+use idem_core::{Error, Idempotency, MemoryStore, Request, RunError, StoreErrorKind};
 use std::future::{pending, ready};
 use tokio::time::{Instant, advance, sleep, timeout};
 
