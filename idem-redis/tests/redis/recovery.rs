@@ -126,12 +126,18 @@ async fn a_server_that_is_loading_its_file_is_unavailable_and_not_misconfigured(
     let mut server = Server::start("").await;
     let store = RedisStore::connect(&server.url()).await.unwrap();
     server.run::<()>("EVAL for\tn=1,200000\tdo\tredis.call('set',n,n)end 0").await;
-    server.respawn(&["--key-load-delay", "500"]);
+    server.respawn(&["--key-load-delay", "200"]);
     let is_loading = async || {
         server.try_run::<String>("INFO").await.ok().filter(|info| info.contains("\nloading:1"))
     };
     eventually("it is loading", is_loading).await;
-    assert_fails(store.claim(&claim("k")).await, StoreErrorKind::Unavailable, "loading");
+    // It answers only between runs of keys, which on a busy machine can outlast the timeout.
+    eventually("the store says so", async || {
+        let error = store.claim(&claim("k")).await.unwrap_err();
+        assert_eq!(error.kind(), StoreErrorKind::Unavailable);
+        error.to_string().contains("loading").then_some(())
+    })
+    .await;
 }
 
 #[tokio::test]
