@@ -44,6 +44,8 @@ servers_begin() {
 }
 
 servers_end() {
+    # A second signal must not leave a server behind.
+    trap '' INT TERM HUP
     local dir
     for dir in "$SERVERS_DIR"/*/; do
         [[ -d $dir ]] && server_kill "$(basename "$dir")"
