@@ -16,7 +16,7 @@ use idem_store::{
     BlockingJoinStore, Bytes, Change, Claim, Claimed, Condition, Id, JoinStore, Record, StoreError,
     Token, Update,
 };
-use std::{sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{marker::PhantomData, sync::atomic::Ordering::Relaxed, time::Duration};
 use tokio::time::Instant;
 
 /// A blocking program purges this many records with every so many claims, which outpaces them.
@@ -31,19 +31,21 @@ const INLINE_PURGE_EVERY: u32 = 64;
 /// ```compile_fail,E0382
 /// use idem_core::{Idempotency, JoinStore, Joined};
 ///
-/// async fn finish<S: JoinStore>(idem: Idempotency<S>, tx: &mut S::Connection, claim: Joined) {
+/// async fn finish<S: JoinStore>(idem: Idempotency<S>, tx: &mut S::Connection, claim: Joined<u32>) {
 ///     let _ = idem.complete_in(tx, claim, 1).await;
 ///     let _ = idem.complete_in(tx, claim, 2).await;
 /// }
 /// ```
 #[derive(Debug)]
 #[must_use = "complete the claim before the transaction commits"]
-pub struct Joined {
+pub struct Joined<T> {
     attempt: Attempt,
     owner: Token,
+    /// The response is stored as the type that a replay is read as.
+    response: PhantomData<fn(T)>,
 }
 
-impl Joined {
+impl<T> Joined<T> {
     /// The attempt that holds the claim.
     pub fn attempt(&self) -> &Attempt {
         &self.attempt
@@ -57,7 +59,7 @@ impl<S: JoinStore> Idempotency<S> {
         &self,
         connection: &mut S::Connection,
         request: &Request,
-    ) -> Result<Begin<T, Joined>, Error> {
+    ) -> Result<Begin<T, Joined<T>>, Error> {
         self.engine.shared.start_chores();
         claim(&self.engine, &mut Async(self, connection), request).await?.decode()
     }
@@ -67,7 +69,7 @@ impl<S: JoinStore> Idempotency<S> {
         &self,
         connection: &mut S::Connection,
         ticket: &Ticket,
-    ) -> Result<Begin<T, Joined>, Error> {
+    ) -> Result<Begin<T, Joined<T>>, Error> {
         redeem(&self.engine, &mut Async(self, connection), ticket).await?.decode()
     }
 
@@ -75,7 +77,7 @@ impl<S: JoinStore> Idempotency<S> {
     pub async fn complete_in<T: Response>(
         &self,
         connection: &mut S::Connection,
-        claim: Joined,
+        claim: Joined<T>,
         response: T,
     ) -> Result<T, Error> {
         complete(&self.engine, &mut Async(self, connection), claim, response).await
@@ -89,7 +91,7 @@ impl<S: BlockingJoinStore> Idempotency<S> {
         &self,
         connection: &mut S::Connection,
         request: &Request,
-    ) -> Result<Begin<T, Joined>, Error> {
+    ) -> Result<Begin<T, Joined<T>>, Error> {
         let begin = block(claim(&self.engine, &mut Blocking(&*self.store, connection), request))?;
         let shared = &self.engine.shared;
         if matches!(begin, Begin::Fresh(_))
@@ -106,7 +108,7 @@ impl<S: BlockingJoinStore> Idempotency<S> {
         &self,
         connection: &mut S::Connection,
         ticket: &Ticket,
-    ) -> Result<Begin<T, Joined>, Error> {
+    ) -> Result<Begin<T, Joined<T>>, Error> {
         block(redeem(&self.engine, &mut Blocking(&*self.store, connection), ticket))?.decode()
     }
 
@@ -114,22 +116,22 @@ impl<S: BlockingJoinStore> Idempotency<S> {
     pub fn complete_in_blocking<T: Response>(
         &self,
         connection: &mut S::Connection,
-        claim: Joined,
+        claim: Joined<T>,
         response: T,
     ) -> Result<T, Error> {
         block(complete(&self.engine, &mut Blocking(&*self.store, connection), claim, response))
     }
 }
 
-async fn claim(
+async fn claim<T>(
     engine: &Engine,
     caller: &mut impl CallersTransaction,
     request: &Request,
-) -> Result<Begin<Bytes, Joined>, Error> {
+) -> Result<Begin<Bytes, Joined<T>>, Error> {
     let claim = engine.new_claim(request);
     let fresh = |record| {
         let attempt = Attempt::new(claim.id.clone(), record);
-        Ok(Begin::Fresh(Joined { attempt, owner: claim.owner }))
+        Ok(Begin::Fresh(Joined { attempt, owner: claim.owner, response: PhantomData }))
     };
     let asking = async {
         let mut wait = engine.settings.wait;
@@ -157,16 +159,20 @@ async fn claim(
     telemetry::observe(&request.id, asking).await
 }
 
-async fn redeem(
+async fn redeem<T>(
     engine: &Engine,
     caller: &mut impl CallersTransaction,
     ticket: &Ticket,
-) -> Result<Begin<Bytes, Joined>, Error> {
+) -> Result<Begin<Bytes, Joined<T>>, Error> {
     for _ in 0..=EXTRA_LOOKS {
         match ticket.redeem(engine, caller.get(&ticket.id).await?)? {
             Begin::Replay(response) => return Ok(Begin::Replay(response)),
             Begin::Fresh((claim, attempt, lock)) if caller.update(&lock).await? => {
-                return Ok(Begin::Fresh(Joined { attempt, owner: claim.owner }));
+                return Ok(Begin::Fresh(Joined {
+                    attempt,
+                    owner: claim.owner,
+                    response: PhantomData,
+                }));
             }
             Begin::Fresh(_) => {}
         }
@@ -177,7 +183,7 @@ async fn redeem(
 async fn complete<T: Response>(
     engine: &Engine,
     caller: &mut impl CallersTransaction,
-    claim: Joined,
+    claim: Joined<T>,
     response: T,
 ) -> Result<T, Error> {
     let stored = response::encode_response(&response, engine.settings.max_response_bytes)?;

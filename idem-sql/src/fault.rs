@@ -58,7 +58,10 @@ impl Sql {
             ),
             Fault::MissingTable => (
                 Misconfigured,
-                format!("table `{table}` does not exist; call `migrate()` or run `idem migrate`"),
+                format!(
+                    "table `{table}` does not exist; call `migrate()` or run `idem migrate`, \
+                     or apply `schema()` yourself"
+                ),
             ),
             Fault::ForeignTable => {
                 (Misconfigured, format!("table `{table}` is not idem's ({said}); use another name"))

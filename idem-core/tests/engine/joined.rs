@@ -4,7 +4,10 @@ use crate::rig::*;
 use idem_core::{Begin, Error, Idempotency, StoreErrorKind};
 use tokio::time::{Instant, sleep};
 
-async fn claim(idem: &Idem, tx: &mut Connection) -> Result<Begin<u32, idem_core::Joined>, Error> {
+async fn claim(
+    idem: &Idem,
+    tx: &mut Connection,
+) -> Result<Begin<u32, idem_core::Joined<u32>>, Error> {
     idem.claim_in(tx, &order()).await
 }
 

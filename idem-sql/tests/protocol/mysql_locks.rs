@@ -162,7 +162,7 @@ async fn a_purge_takes_expired_rows_while_claims_are_open(rig: &MySqlRig) {
     rig.run("UPDATE {keys} SET expires_ms = 1").await;
     let reused = fresh(&idem, 7).await;
     let mut tx = rig.store.pool().begin().await.unwrap();
-    let Begin::Fresh(joined) = idem.claim_in::<()>(&mut tx, &request(9)).await.unwrap() else {
+    let Begin::Fresh(joined) = idem.claim_in(&mut tx, &request(9)).await.unwrap() else {
         panic!("an expired response was replayed")
     };
 
