@@ -51,15 +51,23 @@ async fn only_migrate_creates_a_file() {
     assert!(path.exists());
 }
 
+async fn reaches_its_server_as(scheme: &str, variable: &str) {
+    let url = std::env::var(variable).unwrap();
+    let url = format!("{scheme}:{}", url.split_once(':').unwrap().1);
+    let arguments = ["--store", &url, "check", "--table", "cli_absent"];
+    run("overridden", &arguments, b"").await.fails(7, "`cli_absent` does not exist");
+}
+
 #[tokio::test]
-#[ignore = "needs IDEM_MYSQL_URL and IDEM_POSTGRES_URL"]
-async fn mysql_and_postgres_urls_have_other_spellings() {
-    for (variable, scheme) in [("IDEM_MYSQL_URL", "MariaDB"), ("IDEM_POSTGRES_URL", "postgresql")] {
-        let url = std::env::var(variable).unwrap();
-        let url = format!("{scheme}:{}", url.split_once(':').unwrap().1);
-        let arguments = ["--store", &url, "check", "--table", "cli_absent"];
-        run("overridden", &arguments, b"").await.fails(7, "`cli_absent` does not exist");
-    }
+#[ignore = "needs IDEM_MYSQL_URL"]
+async fn a_mysql_url_has_another_spelling() {
+    reaches_its_server_as("MariaDB", "IDEM_MYSQL_URL").await;
+}
+
+#[tokio::test]
+#[ignore = "needs IDEM_POSTGRES_URL"]
+async fn a_postgres_url_has_another_spelling() {
+    reaches_its_server_as("postgresql", "IDEM_POSTGRES_URL").await;
 }
 
 /// `run` looks for the password.
