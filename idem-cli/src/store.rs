@@ -160,6 +160,10 @@ async fn pool<DB: Database>(
 
 fn refusal(error: sqlx::Error) -> Failure {
     let passes = match &error {
+        // PgBouncer reports a failed login in the class for connection failures.
+        sqlx::Error::Database(answer) if answer.message().contains("authentication failed") => {
+            false
+        }
         // The classes for a connection failure, a lack of resources and a server that is starting.
         sqlx::Error::Database(answer) => answer.code().is_some_and(|state| {
             state.len() == 5 && ["08", "53", "57"].iter().any(|class| state.starts_with(class))

@@ -52,6 +52,8 @@ max_client_conn = 2000
 default_pool_size = 200
 ignore_startup_parameters = extra_float_digits
 max_prepared_statements = 500
+; By default it gives no answer for 15 s after a failed login, such as to a missing database.
+server_login_retry = 0
 INI
     drop_root
     save_command "$dir/command" "${as_owner[@]}" "$program" "$dir/pgbouncer.ini"

@@ -200,7 +200,10 @@ async fn a_wrong_password_or_table_is_named(place: &Place) {
     assert!(place.run("check --json").await.out.contains("unsafe_settings"));
     if let Some((login, address)) = place.url.rsplit_once('@') {
         let wrong = run(&format!("{login}-wrong-secret@{address}"), &["check"], b"").await;
-        wrong.fails(7, "password");
+        wrong.fails(
+            7,
+            if login.starts_with("postgres") { "authentication failed" } else { "password" },
+        );
     }
     let (code, cause) = if place.is_redis() { (2, "no table") } else { (7, "idem migrate") };
     run(&place.url, &["check", "--table", "cli_absent"], b"").await.fails(code, cause);
