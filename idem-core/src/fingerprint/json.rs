@@ -61,7 +61,7 @@ pub(super) fn canonical(mut text: &[u8], left_out: &LeftOut) -> Vec<u8> {
                 last_string = form.bytes.len();
                 text = push_string(&mut form.bytes, text);
             }
-            b':' => form.members.push(Member { name: last_string..form.bytes.len(), end: 0 }),
+            b':' => form.members.push(Member::new(&form.bytes, last_string)),
             b'{' => {
                 form.objects.push(Object { start: form.bytes.len(), first: form.members.len() })
             }
@@ -91,7 +91,17 @@ struct Form {
 
 struct Member {
     name: Range<usize>,
+    /// The name's first bytes, which spare the sort of a large object most of its cache misses.
+    prefix: u64,
     end: usize,
+}
+
+impl Member {
+    /// Its name is the rest of `form`, from the quote at `start`.
+    fn new(form: &[u8], start: usize) -> Self {
+        let prefix = std::array::from_fn(|i| form.get(start + 1 + i).copied().unwrap_or(0));
+        Self { name: start..form.len(), prefix: u64::from_be_bytes(prefix), end: 0 }
+    }
 }
 
 struct Object {
@@ -110,7 +120,7 @@ impl Form {
         for member in members.iter_mut().rev() {
             member.end = std::mem::replace(&mut end, member.name.start);
         }
-        members.sort_by_key(name);
+        members.sort_by(|a, b| a.prefix.cmp(&b.prefix).then_with(|| name(a).cmp(name(b))));
 
         // An inner object is the value of the member that came just before its own.
         let parents = self.objects[1..].iter().map(|inner| outer[..inner.first].last().map(name));
