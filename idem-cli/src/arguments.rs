@@ -111,10 +111,14 @@ pub struct Listing {
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Wanted {
+    /// The lease has lapsed, and the outcome is unknown
     Abandoned,
+    /// The lease is live
     #[value(alias = "in_progress", alias = "in progress")]
     InProgress,
+    /// Resolved with --release, and keeps its checkpoint for the next retry
     Released,
+    /// Every claim
     All,
 }
 
@@ -123,7 +127,7 @@ pub enum Wanted {
 pub struct Resolution {
     #[command(flatten)]
     pub name: Name,
-    /// The work had no effect: let the next retry run, from its checkpoint if it has one
+    /// You have checked that a retry is safe: let the next one run, from the checkpoint if there is one
     #[arg(long, group = "outcome")]
     pub release: bool,
     /// The work is done: replay this JSON to callers of the Rust API (text, @FILE or @-)

@@ -11,7 +11,7 @@ use std::{
     io::{self, Read},
 };
 
-/// `None` if the claim is to be released.
+/// `None` for `--release`.
 pub async fn response(
     idem: &Idempotency<impl IdempotencyStore>,
     resolution: &Resolution,

@@ -7,7 +7,7 @@ use crate::{
     store::Store,
     stored::Stored,
 };
-use idem_core::{Id, Record, State};
+use idem_core::{Id, Record, State, Status};
 use serde_json::{Value, json};
 use std::{
     collections::HashSet,
@@ -35,9 +35,9 @@ pub async fn show(id: &Id, with_body: bool, store: &Store) -> Result<Report, Fai
 
 pub async fn list(listing: &Listing, store: &Store) -> Result<Report, Failure> {
     let wanted = match listing.state {
-        Wanted::Abandoned => Some("abandoned"),
-        Wanted::InProgress => Some("in_progress"),
-        Wanted::Released => Some("released"),
+        Wanted::Abandoned => Some(Status::Abandoned),
+        Wanted::InProgress => Some(Status::InProgress),
+        Wanted::Released => Some(Status::Released),
         Wanted::All => None,
     };
     let (mut rows, mut claims, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
@@ -47,7 +47,7 @@ pub async fn list(listing: &Listing, store: &Store) -> Result<Report, Failure> {
         let page = store.call(step).await?;
         for (id, record) in page.claims {
             // A walk can meet a claim twice.
-            if wanted.is_none_or(|wanted| wanted == state(&record)) && seen.insert(id.clone()) {
+            if wanted.is_none_or(|wanted| wanted == record.status()) && seen.insert(id.clone()) {
                 rows.push(cells(&id, &record));
                 claims.push(summary(&id, &record));
                 room = room.saturating_sub(1);
@@ -68,11 +68,11 @@ pub async fn list(listing: &Listing, store: &Store) -> Result<Report, Failure> {
 }
 
 fn state(record: &Record) -> &'static str {
-    match record.state {
-        State::Done(_) => "done",
-        State::Claimed { lease_left, .. } if !lease_left.is_zero() => "in_progress",
-        State::Claimed { released: true, .. } => "released",
-        State::Claimed { .. } => "abandoned",
+    match record.status() {
+        Status::InProgress => "in_progress",
+        Status::Abandoned => "abandoned",
+        Status::Released => "released",
+        Status::Done => "done",
     }
 }
 

@@ -8,7 +8,7 @@ use crate::{
     store::{Backend, Store},
     stored::Encoded,
 };
-use idem_core::{Id, Idempotency, State};
+use idem_core::{Id, Idempotency, Status};
 use serde_json::json;
 use std::sync::Arc;
 
@@ -26,7 +26,7 @@ pub async fn resolve(resolution: &Resolution, store: &Store) -> Result<Report, F
     outcome
 }
 
-/// Completes the claim with `response`, or releases it if there is none.
+/// Completes the claim with `response`, or frees it if there is none.
 async fn take_and_end(
     idem: &Engine,
     id: &Id,
@@ -34,15 +34,15 @@ async fn take_and_end(
     store: &Store,
 ) -> Result<Report, Failure> {
     let Some(lease) = idem.take_abandoned(id).await? else {
-        return Err(match store.call(store.backend.get(id)).await?.map(|record| record.state) {
+        return Err(match store.call(store.backend.get(id)).await?.map(|record| record.status()) {
             None => Failure::not_found(),
-            Some(State::Done(_)) => already_done(),
+            Some(Status::Done) => already_done(),
             Some(_) => Failure::new(Exit::NotAbandoned, "the claim is already released"),
         });
     };
     let Some(response) = response else {
         lease.free().await?;
-        let text = "Released. The next retry runs the work.";
+        let text = "Released. The next retry runs, from the checkpoint if there is one.";
         return Ok(Report::new(text, json!({ "resolved": "released" })));
     };
     // `complete` hides a store's failure and goes on in the background, which ends with us.

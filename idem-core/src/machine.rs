@@ -10,7 +10,7 @@
 
 use crate::Error;
 use idem_store::{
-    Bytes, Change, Claim, Condition, Fingerprint, Hold, Record, State, Token, Update,
+    Bytes, Change, Claim, Condition, Fingerprint, Hold, Record, State, Status, Token, Update,
 };
 use std::time::Duration;
 
@@ -18,6 +18,7 @@ use std::time::Duration;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Prior {
     Nothing,
+    /// A claim that [`Exit::Free`] left with its checkpoint.
     Released,
     /// An earlier attempt or phase may have had an effect.
     Abandoned,
@@ -78,11 +79,10 @@ pub(crate) fn examiner(generation: Token, attempt: u32, found: Option<Record>) -
 
 /// The state of a claim that nobody is working on.
 pub(crate) fn lapsed(record: &Record) -> Option<Prior> {
-    match record.state {
-        State::Claimed { lease_left, released, .. } if lease_left.is_zero() => {
-            Some(if released { Prior::Released } else { Prior::Abandoned })
-        }
-        _ => None,
+    match record.status() {
+        Status::Abandoned => Some(Prior::Abandoned),
+        Status::Released => Some(Prior::Released),
+        Status::InProgress | Status::Done => None,
     }
 }
 
@@ -111,9 +111,9 @@ pub(crate) fn hold(claim: &Claim, attempt: u32) -> Hold {
 pub(crate) enum Exit {
     /// It may have had an effect.
     Abandon,
-    /// It had no effect, which says nothing about earlier attempts.
+    /// It had no effect, so the key goes back to its [`Prior`].
     Release,
-    /// Somebody has checked that the next retry may run.
+    /// Somebody has checked that the next retry may run, whatever earlier attempts did.
     Free,
 }
 

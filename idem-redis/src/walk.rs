@@ -6,7 +6,7 @@ use crate::{
     store::{Inner, Purpose},
 };
 use futures_util::future::try_join_all;
-use idem_store::{Id, Page, Record, State, Stats, StoreError, StoreErrorKind};
+use idem_store::{Id, Page, Record, Stats, Status, StoreError, StoreErrorKind};
 use redis::Value;
 
 const MAX_KEYS_PER_STEP: u32 = 1000;
@@ -54,9 +54,8 @@ impl Inner {
             let Some(found) = self.step(&masters, &mut position, count).await? else { break };
             // A record that cannot be read fails its own requests, and must not hide the others.
             let readable = found.into_iter().flatten();
-            let mut records: Vec<_> = readable
-                .filter(|(_, record)| matches!(record.state, State::Claimed { .. }))
-                .collect();
+            let mut records: Vec<_> =
+                readable.filter(|(_, record)| record.status() != Status::Done).collect();
             if records.is_empty() && position.cursor != 0 {
                 count = (count * 2).min(MAX_KEYS_PER_STEP);
             }
@@ -73,13 +72,11 @@ impl Inner {
         let (mut stats, mut position) = (Stats::default(), Position::default());
         while let Some(records) = self.step(&masters, &mut position, MAX_KEYS_PER_STEP).await? {
             for found in records {
-                *match found?.1.state {
-                    State::Done(_) => &mut stats.done,
-                    State::Claimed { released: true, .. } => &mut stats.released,
-                    State::Claimed { lease_left, .. } if lease_left.is_zero() => {
-                        &mut stats.abandoned
-                    }
-                    State::Claimed { .. } => &mut stats.in_progress,
+                *match found?.1.status() {
+                    Status::InProgress => &mut stats.in_progress,
+                    Status::Abandoned => &mut stats.abandoned,
+                    Status::Released => &mut stats.released,
+                    Status::Done => &mut stats.done,
                 } += 1;
             }
         }

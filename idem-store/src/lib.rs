@@ -26,6 +26,6 @@ pub use bytes::Bytes;
 pub use error::{StoreError, StoreErrorKind};
 pub use id::{Id, InvalidId};
 pub use operation::{Change, Claim, Claimed, Condition, Hold, Update};
-pub use record::{Fingerprint, Page, Record, State, Stats, Token};
+pub use record::{Fingerprint, Page, Record, State, Stats, Status, Token};
 pub use store::IdempotencyStore;
 pub use transactional::{BlockingJoinStore, JoinStore, StoreTransaction, TransactionalStore};

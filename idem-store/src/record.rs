@@ -40,7 +40,33 @@ pub struct Record {
     pub expires_in: Option<Duration>,
 }
 
-/// The two things that a [`Record`] can be.
+impl Record {
+    /// Where the work stands. A live lease counts before the `released` mark.
+    pub fn status(&self) -> Status {
+        match self.state {
+            State::Done(_) => Status::Done,
+            State::Claimed { lease_left, .. } if !lease_left.is_zero() => Status::InProgress,
+            State::Claimed { released: true, .. } => Status::Released,
+            State::Claimed { released: false, .. } => Status::Abandoned,
+        }
+    }
+}
+
+/// What a [`Record`] means, as the engine, [`Stats`] and the `idem` command all read it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    /// A claim with a live lease.
+    InProgress,
+    /// A claim whose lease has lapsed. Its work may have had an effect.
+    Abandoned,
+    /// A claim that `Lease::free` or `idem resolve --release` left with its checkpoint, for the
+    /// next retry to resume.
+    Released,
+    /// A record with a response.
+    Done,
+}
+
+/// The two things that a [`Record`] can hold.
 #[derive(Clone, PartialEq, Eq)]
 pub enum State {
     /// The work has no response yet.
@@ -49,7 +75,7 @@ pub enum State {
         lease_left: Duration,
         /// The last checkpoint, byte for byte. Empty is not the same as none.
         checkpoint: Option<Bytes>,
-        /// Whether the claim was freed for the next retry to resume.
+        /// Whether the next retry may resume the claim. See [`Status::Released`].
         released: bool,
     },
     /// The response, byte for byte. It can be empty.
@@ -65,14 +91,14 @@ pub struct Page {
     pub next: Option<String>,
 }
 
-/// How many records a store holds, by state.
+/// How many records a store holds, by [`Status`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stats {
     /// Claims with a live lease.
     pub in_progress: u64,
-    /// Claims whose lease has lapsed, and that nobody freed.
+    /// Claims whose lease has lapsed, and that nobody resolved.
     pub abandoned: u64,
-    /// Claims that were freed with their checkpoint.
+    /// Claims that wait for a retry to resume from their checkpoint.
     pub released: u64,
     /// Records with a response.
     pub done: u64,
@@ -105,6 +131,29 @@ impl fmt::Debug for State {
             Self::Done(response) => {
                 f.debug_struct("Done").field("response_bytes", &response.len()).finish()
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Claim;
+
+    #[test]
+    fn a_live_lease_is_in_progress_whatever_its_mark() {
+        let (live, lapsed) = (Duration::from_millis(1), Duration::ZERO);
+        let first = Claim::new(Id::shared("k").unwrap(), Fingerprint([0; 32]), live, live).record();
+        let claimed =
+            |lease_left, released| State::Claimed { lease_left, checkpoint: None, released };
+        for (state, status) in [
+            (claimed(live, false), Status::InProgress),
+            (claimed(live, true), Status::InProgress),
+            (claimed(lapsed, false), Status::Abandoned),
+            (claimed(lapsed, true), Status::Released),
+            (State::Done(Bytes::new()), Status::Done),
+        ] {
+            assert_eq!(Record { state, ..first.clone() }.status(), status);
         }
     }
 }

@@ -17,7 +17,7 @@
 mod row;
 
 use idem_core::{
-    BoxError, Claim, Claimed, Id, IdempotencyStore, Page, Record, State, StoreError, Update,
+    BoxError, Claim, Claimed, Id, IdempotencyStore, Page, Record, Status, StoreError, Update,
     async_trait,
 };
 use redb::{Database, ReadableDatabase, ReadableTable, Table, TableDefinition};
@@ -133,7 +133,7 @@ impl IdempotencyStore for RedbStore {
                 let (name, row) = entry?;
                 let (scope, key) = name.value();
                 let record = row::decode(row.value(), now);
-                if let Some(record @ Record { state: State::Claimed { .. }, .. }) = record {
+                if let Some(record) = record.filter(|it| it.status() != Status::Done) {
                     page.claims.push((Id::from_stored(scope, key)?, record));
                     if page.claims.len() >= limit as usize {
                         page.next = Some(format!("{scope} {key}"));
