@@ -40,7 +40,7 @@ fn main() -> Result<(), BoxError> {
     // Each connection to `:memory:` is a database of its own.
     let pool = Database::builder().max_size(1).build(ConnectionManager::new(":memory:"))?;
     let idem = Idempotency::new(DieselStore::new(pool.clone()));
-    pool.get()?.batch_execute(&idem.store().schema())?;
+    idem.store().migrate_blocking()?;
     pool.get()?.batch_execute("CREATE TABLE payouts (id INTEGER PRIMARY KEY, cents BIGINT)")?;
 
     for (id, cents) in [("message-1", 1250), ("message-2", 400), ("message-1", 1250)] {

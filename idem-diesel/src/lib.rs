@@ -4,7 +4,6 @@
 //! `idem_core::diesel`. [`DieselStore::new`](SqlStore::new) takes any of the pools.
 //!
 //! ```
-//! use diesel::connection::SimpleConnection;
 //! use diesel::prelude::*;
 //! use diesel::r2d2::{ConnectionManager, Pool};
 //! use idem_core::{Begin, BoxError, Idempotency, Request, diesel::DieselStore};
@@ -12,9 +11,10 @@
 //! let manager = ConnectionManager::<SqliteConnection>::new(":memory:");
 //! let pool = Pool::builder().max_size(1).build(manager)?;
 //! let idem = Idempotency::new(DieselStore::new(pool.clone()));
-//! pool.get()?.batch_execute(&idem.store().schema())?;
+//! idem.store().migrate_blocking()?;
 //!
 //! let request = Request::new("billing", "message-1")?.json("invoice", &1250)?;
+//! // The error type has to take idem's error too, so it cannot be `diesel::result::Error`.
 //! let invoice = |number: u32| -> Result<u32, BoxError> {
 //!     pool.get()?.transaction(|conn| match idem.claim_in_blocking(conn, &request)? {
 //!         Begin::Replay(first) => Ok(first),

@@ -1,12 +1,14 @@
 //! What an operator asks of the table.
 
 use crate::{
-    Pool, SqlStore, Statement,
+    BlockingPool, Pool, SqlStore, Statement,
     fault::{Failure, Fault},
     row::{self, Values},
     store::Access,
 };
 use idem_store::{Id, Stats, StoreError};
+use std::{panic::resume_unwind, thread};
+use tokio::runtime;
 
 impl<P: Pool> SqlStore<P> {
     /// The DDL that [`migrate`](Self::migrate) runs, for your own migration tool.
@@ -67,5 +69,24 @@ impl<P: Pool> SqlStore<P> {
         let mut rows =
             checkout.session().query(statement, self.database.sql.grammar.one_key).await?;
         Ok(Values(rows.pop().unwrap_or_default().into_iter()))
+    }
+}
+
+impl<P: BlockingPool> SqlStore<P> {
+    /// [`migrate`](Self::migrate) for a program with no async runtime. It borrows a connection
+    /// from the pool.
+    pub fn migrate_blocking(&self) -> Result<(), StoreError> {
+        let migrate = || {
+            let runtime = runtime::Builder::new_current_thread().enable_time().build();
+            runtime.map_err(StoreError::unavailable)?.block_on(self.migrate())
+        };
+        // On the caller's thread, `block_on` would panic if that thread were a runtime's.
+        thread::scope(|scope| {
+            let migrating = thread::Builder::new().spawn_scoped(scope, migrate);
+            migrating
+                .map_err(StoreError::unavailable)?
+                .join()
+                .unwrap_or_else(|it| resume_unwind(it))
+        })
     }
 }

@@ -26,7 +26,8 @@ async fn sqlite_with_no_busy_timeout_serves_rivals_and_keeps_its_setting() {
     let rig = &Rig::<deadpool::Pool<AsyncSqlite>>::new(Setting::None).await;
     let orders = (0..64).map(|turn| async move {
         let idem = Idempotency::new(rig.stores[turn % 2].clone()).without_sweeper();
-        let idem = idem.configure(|it| it.wait(Duration::from_secs(60))).unwrap();
+        let minute = Duration::from_secs(60);
+        let idem = idem.configure(|it| it.wait(minute).store_timeout(minute)).unwrap();
         let key = turn / 4;
         if let Begin::Fresh(mut tx) = idem.begin::<usize>(&request(key)).await.unwrap() {
             rig.write_effect(&mut tx, &key.to_string(), turn as i32).await.unwrap();

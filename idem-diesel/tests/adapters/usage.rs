@@ -4,7 +4,7 @@ macro_rules! usage {
     ($(#[$attribute:meta])* $module:ident, $blocking:ty, $asynchronous:ty) => {
         mod $module {
             use crate::rig::{Rig, Setting, request};
-            use diesel::{r2d2::ConnectionManager, sql_query};
+            use diesel::{connection::SimpleConnection, r2d2::ConnectionManager, sql_query};
             use diesel_async::pooled_connection::deadpool;
             use idem_core::{Begin, BoxError, Idempotency};
             use std::{thread, time::Duration};
@@ -60,6 +60,25 @@ macro_rules! usage {
                     });
                     assert_eq!(answers, [answers[0]; 3]);
                     assert_eq!(count(&rig.effects), 1);
+                });
+            }
+
+            #[test]
+            $(#[$attribute])*
+            fn processes_migrate_together_with_no_runtime_or_inside_one() {
+                without_runtime(|rig, count| {
+                    let drop_table = format!("DROP TABLE {}", rig.keys);
+                    rig.pool(0).get().unwrap().batch_execute(&drop_table).unwrap();
+                    thread::scope(|scope| {
+                        for store in &rig.stores {
+                            scope.spawn(|| store.migrate_blocking().unwrap());
+                        }
+                    });
+                    consume(rig, &Idempotency::new(rig.stores[0].clone()), 0, 1).unwrap();
+
+                    let again = async { rig.stores[1].migrate_blocking() };
+                    Runtime::new().unwrap().block_on(again).unwrap();
+                    assert_eq!(count(&rig.keys), 1);
                 });
             }
 
