@@ -27,6 +27,8 @@ fn quick() -> RetryWithKey {
     RetryWithKey::new().delays(Duration::from_millis(1), Duration::from_millis(5))
 }
 
+/// On HTTP/1.1 only: curl 7.88 cannot send a second request on a prior-knowledge HTTP/2 connection,
+/// with or without the layer.
 #[tokio::test]
 async fn curl_retrying_a_slow_handler_causes_one_execution() {
     tokio::join!(retry_with_curl(Mode::Leased), retry_with_curl(Mode::Transactional));

@@ -108,7 +108,7 @@ async fn an_error_after_a_phase_abandons_the_claim() {
 #[tokio::test]
 async fn a_reconciler_finishes_what_a_handler_abandoned() {
     let mut rig = Rig::new(Mode::Leased).await;
-    rig.idem = rig.idem.without_sweeper().reconcile_with(async |lease| {
+    rig.idem = rig.idem.reconcile_with(async |lease| {
         lease.complete(StoredResponse::whole(PAID).await?).await?;
         Ok(())
     });

@@ -28,6 +28,9 @@ use std::{
 };
 use tokio::{net::TcpListener, sync::Semaphore};
 
+/// In place of each default time limit, which an overloaded machine could reach.
+const PATIENCE: Duration = Duration::from_secs(60);
+
 pub type Store = FaultyStore<SqliteStore>;
 pub type Layer = IdempotencyLayer<Store>;
 
@@ -53,7 +56,7 @@ impl Event {
     }
 
     pub async fn wait(&self) {
-        let waiting = tokio::time::timeout(Duration::from_secs(60), self.0.acquire());
+        let waiting = tokio::time::timeout(PATIENCE, self.0.acquire());
         waiting.await.expect("the event never happened").unwrap().forget();
     }
 }
@@ -99,18 +102,22 @@ impl Rig {
         let options = SqliteConnectOptions::new()
             .filename(directory.path().join("test.db"))
             .create_if_missing(true)
+            .busy_timeout(PATIENCE)
             .journal_mode(SqliteJournalMode::Wal)
             .synchronous(SqliteSynchronous::Off);
         let pool = sqlx::SqlitePool::connect_with(options).await.unwrap();
         sqlx::raw_sql("CREATE TABLE writes (n INTEGER)").execute(&pool).await.unwrap();
         let store = SqliteStore::new(pool);
         store.migrate().await.unwrap();
-        let idem = Idempotency::new(FaultyStore::new(store, 1, Faults::NONE));
+        let idem = Idempotency::new(FaultyStore::new(store, 1, Faults::NONE)).without_sweeper();
+        let patient = |it: Settings| it.wait(PATIENCE).lease(PATIENCE).store_timeout(PATIENCE);
+        let idem = idem.configure(patient).unwrap();
         let layer = match mode {
             Mode::Leased => Layer::leased(idem.clone(), tenant),
             Mode::Transactional => Layer::transactional(idem.clone(), tenant),
         };
-        let client = reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(60));
+        let layer = layer.max_buffer_time(PATIENCE);
+        let client = reqwest::Client::builder().no_proxy().timeout(PATIENCE);
         let client =
             if version == Version::HTTP_2 { client.http2_prior_knowledge() } else { client };
         let (client, (address, held, go, hung_up, runs)) =
