@@ -2,8 +2,8 @@
 
 use crate::waiting::{BLINK, LONG};
 use idem_core::{
-    Bytes, Change, Claim, Condition, Fingerprint, Hold, Id, Idempotency, IdempotencyStore, Request,
-    RequestBuilder, Settings, Token, Update,
+    Begin, Bytes, Change, Claim, Condition, Fingerprint, Hold, Id, Idempotency, IdempotencyStore,
+    Request, RequestBuilder, Settings, Token, Update,
 };
 use std::{sync::Arc, time::Duration};
 
@@ -61,6 +61,11 @@ pub(crate) fn hold(claim: &Claim, terms: Hold) -> Update {
     by_owner(claim, Change::Hold(terms))
 }
 
+/// Takes a lapsed claim over, as a retry does.
+pub(crate) fn take_over(claim: &Claim) -> Update {
+    when(claim, Condition::Lapsed(claim.owner), Change::Hold(takeover(claim)))
+}
+
 pub(crate) fn complete(claim: &Claim, response: impl Into<Bytes>) -> Update {
     by_owner(claim, completion(response))
 }
@@ -71,6 +76,12 @@ pub(crate) fn hinted(origin: &Claim, update: Update) -> Update {
 
 pub(crate) fn request(id: &Id, cents: u32) -> Request {
     RequestBuilder::from(id.clone()).bytes("charge", cents.to_be_bytes())
+}
+
+/// The claim of work that has to run.
+pub(crate) fn fresh<T, Fresh>(begun: Begin<T, Fresh>) -> Fresh {
+    let Begin::Fresh(claim) = begun else { panic!("the work should run, but it was replayed") };
+    claim
 }
 
 /// An engine on which no time runs out, unless `change` says so.

@@ -3,13 +3,13 @@
 use super::case::{Application, Case, Joining, Outcome, restarting};
 use crate::{
     calls::{
-        checkpoint, complete, every_change, every_condition, hold, lapsed, live, takeover, when,
+        checkpoint, complete, every_change, every_condition, hold, lapsed, live, take_over, when,
     },
     model::Shape,
     store::{DRIFT, expect_times, expired, timed},
     waiting::{LONG, PATIENCE, Polling, outlast},
 };
-use idem_core::{Change, Claim, Claimed, Condition, JoinStore, StoreErrorKind};
+use idem_core::{Claim, Claimed, Condition, JoinStore, StoreErrorKind};
 
 /// What the claim found, or `None` if it won.
 pub(super) async fn claim_in<F: Joining>(
@@ -136,8 +136,7 @@ pub async fn a_joined_update_keeps_to_its_condition(case: Case<impl Joining>) ->
             assert!(!store.update_in(&mut open, &update).await?, "{update:?} was applied");
         }
     }
-    let take = Change::Hold(takeover(&abandoned));
-    let take = when(&abandoned, Condition::Lapsed(abandoned.owner), take);
+    let take = take_over(&abandoned);
     assert!(store.update_in(&mut open, &take).await?, "a takeover was refused");
     open.commit().await?;
 

@@ -8,7 +8,7 @@ use super::{
     rivals::{expect_one_result, neighbours},
 };
 use crate::{
-    calls::{complete, completion, live, request, when},
+    calls::{complete, completion, fresh, live, request, when},
     model::{Body, Shape},
     runner::{finished, in_parallel},
     store::DRIFT,
@@ -159,9 +159,7 @@ pub async fn a_joined_claim_and_its_duplicate_hold_up_no_other_key(
 ) -> Outcome {
     let (slow, done) = (request(&case.id(), 100), case.done("receipt").await);
     let (idem, mut first) = (case.engine(0), case.transaction(0).await?);
-    let Begin::Fresh(claim) = idem.claim_in::<i32>(&mut first, &slow).await? else {
-        panic!("a new key was replayed")
-    };
+    let claim = fresh(idem.claim_in::<i32>(&mut first, &slow).await?);
     case.write(&mut first, slow.id(), 0).await?;
     let duplicate = tokio::spawn(order(case.clone(), Right::Key(slow.clone()), 1));
     outlast(DRIFT).await;
@@ -186,9 +184,7 @@ pub async fn a_joined_claim_and_its_duplicate_hold_up_no_other_key(
 
 pub async fn one_of_many_joined_callbacks_commits_its_writes(case: Case<impl Joining>) -> Outcome {
     let id = case.id();
-    let Begin::Fresh(lease) = case.engine(0).claim::<i32>(&request(&id, 100)).await? else {
-        panic!("a new key was replayed")
-    };
+    let lease = fresh(case.engine(0).claim::<i32>(&request(&id, 100)).await?);
     let right = Right::Ticket(lease.attempt().ticket());
     lease.hand_off(LONG).await?;
     let answers = in_parallel((0..4).map(|n| order(case.clone(), right.clone(), n))).await;

@@ -3,7 +3,7 @@
 use super::case::{Case, Outcome, Owning, commit, is_conflict};
 use crate::{
     Faults, FaultyStore,
-    calls::{checkpoint, complete, engine, fleeting, hold, lapsed, live, request},
+    calls::{checkpoint, complete, engine, fleeting, fresh, hold, lapsed, live, renewal, request},
     model::{Body, Shape},
     store::{DRIFT, expect_times, expired, timed},
     waiting::{LONG, outlast},
@@ -83,9 +83,7 @@ pub async fn the_applications_unique_violation_is_its_own_error(
     case: Case<impl Owning>,
 ) -> Outcome {
     let request = request(&case.id(), 100);
-    let Begin::Fresh(mut open) = case.engine(0).begin::<String>(&request).await? else {
-        panic!("a new key was replayed")
-    };
+    let mut open = fresh(case.engine(0).begin::<String>(&request).await?);
     case.write(&mut open, request.id(), 0).await?;
     match case.write(&mut open, request.id(), 0).await {
         Err(error) if is_conflict(&error) => return Err(error),
@@ -107,7 +105,7 @@ pub async fn an_expired_key_is_claimed_afresh_in_a_transaction(case: Case<impl O
             open.rollback().await?;
             case.expect_no_trace(&new.id).await?;
         } else {
-            let update = hold(&new, crate::calls::renewal(&new));
+            let update = hold(&new, renewal(&new));
             commit(open, &update).await?;
             assert_eq!(case.b.shape(&new.id).await, Some(Shape::of(&new)));
         }
@@ -180,9 +178,7 @@ pub async fn a_nested_transaction_does_not_commit_the_claim(case: Case<impl Owni
 pub async fn a_retry_settles_a_commit_whose_reply_was_lost(case: Case<impl Owning>) -> Outcome {
     let request = request(&case.id(), 100);
     let idem = engine(FaultyStore::new(case.stores[0].clone(), 0, Faults::NONE), |it| it);
-    let Begin::Fresh(mut open) = idem.begin::<u32>(&request).await? else {
-        panic!("a new key was replayed")
-    };
+    let mut open = fresh(idem.begin::<u32>(&request).await?);
     case.write(&mut open, request.id(), 0).await?;
     idem.store().set_faults(Faults::NONE.lost_replies(1.0));
     match open.commit(1).await {

@@ -3,8 +3,8 @@
 use super::case::{Case, Open, Outcome, Owning, commit, restarting};
 use crate::{
     calls::{
-        checkpoint, complete, completion, engine, every_condition, hold, lapsed, live, renewal,
-        request, takeover, when,
+        checkpoint, complete, completion, engine, every_condition, fresh, hold, lapsed, live,
+        renewal, request, take_over, takeover, when,
     },
     model::{Body, Shape},
     runner::{finished, in_parallel},
@@ -82,7 +82,7 @@ pub async fn a_phase_whose_update_is_refused_opens_nothing(case: Case<impl Ownin
     let (stranger, absent) = (live(&running.id), live(&case.id()));
     let take = |claim: &Claim, condition| when(claim, condition, Change::Hold(takeover(claim)));
 
-    let mut refused = vec![take(&running, Condition::Lapsed(running.owner))];
+    let mut refused = vec![take_over(&running)];
     for claim in [&stranger, &done, &absent, &expired(&case, 0).await] {
         refused.extend(every_condition(claim.owner).map(|condition| take(claim, condition)));
     }
@@ -99,7 +99,7 @@ pub async fn an_open_phase_cannot_be_taken_over(case: Case<impl Owning>) -> Outc
     let (lock, inside) = fenced(&claim);
     let open = phase(&case, &lock).await?;
 
-    let take = when(&claim, Condition::Lapsed(claim.owner), Change::Hold(takeover(&claim)));
+    let take = take_over(&claim);
     let rival = case.b.0.clone();
     let taking = tokio::spawn(async move { rival.update(&take).await });
     outlast(2 * DRIFT).await;
@@ -112,9 +112,7 @@ pub async fn an_open_phase_cannot_be_taken_over(case: Case<impl Owning>) -> Outc
 
 pub async fn a_superseded_attempt_opens_no_phase(case: Case<impl Owning>) -> Outcome {
     let request = request(&case.id(), 100);
-    let Begin::Fresh(lease) = case.engine(0).claim::<u32>(&request).await? else {
-        panic!("a new key was replayed")
-    };
+    let lease = fresh(case.engine(0).claim::<u32>(&request).await?);
     let record = case.b.record(request.id()).await;
     let heir = Change::Hold(Hold { attempt: 2, ..renewal(&live(request.id())) });
     case.b.apply(&Update::new(request.id().clone(), Condition::Owner(record.owner), heir)).await;
@@ -126,9 +124,7 @@ pub async fn a_superseded_attempt_opens_no_phase(case: Case<impl Owning>) -> Out
 
 pub async fn a_retry_resumes_after_the_last_committed_phase(case: Case<impl Owning>) -> Outcome {
     let request = request(&case.id(), 100);
-    let Begin::Fresh(mut first) = case.engine(0).begin::<u32>(&request).await? else {
-        panic!("a new key was replayed")
-    };
+    let mut first = fresh(case.engine(0).begin::<u32>(&request).await?);
     case.write(&mut first, request.id(), 0).await?;
     let mut second = first.checkpoint(&1).await?.begin().await?;
     case.write(&mut second, request.id(), 1).await?;
@@ -136,7 +132,7 @@ pub async fn a_retry_resumes_after_the_last_committed_phase(case: Case<impl Owni
 
     let resuming = engine(case.stores[1].clone(), |settings| settings.resume(true));
     let retry = promptly("the claim is abandoned", resuming.begin::<u32>(&request)).await?;
-    let Begin::Fresh(mut second) = retry else { panic!("unfinished work was replayed") };
+    let mut second = fresh(retry);
     assert_eq!(second.attempt().last_checkpoint()?, Some(1));
     case.write(&mut second, request.id(), 1).await?;
     second.commit(7).await?;
@@ -148,9 +144,7 @@ pub async fn a_retry_resumes_after_the_last_committed_phase(case: Case<impl Owni
 
 pub async fn one_of_many_callbacks_commits_its_writes(case: Case<impl Owning>) -> Outcome {
     let request = request(&case.id(), 100);
-    let Begin::Fresh(lease) = case.engine(0).claim::<i32>(&request).await? else {
-        panic!("a new key was replayed")
-    };
+    let lease = fresh(case.engine(0).claim::<i32>(&request).await?);
     let ticket = lease.attempt().ticket();
     lease.hand_off(LONG).await?;
 

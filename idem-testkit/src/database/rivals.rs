@@ -5,7 +5,7 @@ use super::{
     fixture::Fixture,
 };
 use crate::{
-    calls::{complete, lapsed, live, request},
+    calls::{complete, fresh, lapsed, live, request},
     model::Body,
     runner::{finished, in_parallel},
     store::DRIFT,
@@ -122,9 +122,7 @@ pub async fn a_waiting_duplicate_with_another_amount_is_a_mismatch(
     case: Case<impl Owning>,
 ) -> Outcome {
     let (id, idem) = (case.id(), case.engine(0));
-    let Begin::Fresh(first) = idem.begin::<i32>(&request(&id, 100)).await? else {
-        panic!("a new key was replayed")
-    };
+    let first = fresh(idem.begin::<i32>(&request(&id, 100)).await?);
     let waiting = [&idem, &case.engine(1)]
         .map(|idem| tokio::spawn(order(&case, idem, &request(&id, 999), 1)));
     outlast(DRIFT).await;
@@ -139,9 +137,7 @@ pub async fn a_slow_transaction_and_its_duplicates_hold_up_no_other_key(
     case: Case<impl Owning>,
 ) -> Outcome {
     let (idem, slow, done) = (case.engine(0), request(&case.id(), 100), case.done("receipt").await);
-    let Begin::Fresh(mut first) = case.engine(0).begin::<i32>(&slow).await? else {
-        panic!("a new key was replayed")
-    };
+    let mut first = fresh(case.engine(0).begin::<i32>(&slow).await?);
     case.write(&mut first, slow.id(), 0).await?;
     // Far more duplicates than the pool has connections.
     let storm: Vec<_> = (1..=32).map(|n| tokio::spawn(order(&case, &idem, &slow, n))).collect();

@@ -3,12 +3,12 @@
 use super::case::{Case, Probe};
 use crate::{
     Faults, FaultyStore,
-    calls::{engine, lapsed, live, request},
+    calls::{self, engine, lapsed, live, request},
     runner::in_parallel,
     waiting::{LONG, Polling, promptly},
 };
 use idem_core::{
-    Begin, Claim, Error, Id, Idempotency, IdempotencyStore, Lease, Request, RunError, Settled,
+    Claim, Error, Id, Idempotency, IdempotencyStore, Lease, Request, RunError, Settled,
 };
 use std::{
     convert::Infallible,
@@ -41,10 +41,7 @@ async fn charge<S: IdempotencyStore>(
 }
 
 async fn fresh<S: IdempotencyStore>(idem: &Idempotency<S>, request: &Request) -> Lease<S> {
-    match idem.claim::<u32>(request).await.unwrap() {
-        Begin::Fresh(lease) => lease,
-        Begin::Replay(receipt) => panic!("the work should run, but {receipt} was replayed"),
-    }
+    calls::fresh(idem.claim::<u32>(request).await.unwrap())
 }
 
 pub async fn many_callers_on_two_handles_run_the_work_once(case: Case) {
@@ -80,7 +77,13 @@ pub async fn work_that_takes_five_leases_keeps_its_claim(case: Case) {
     'leases: for lease in [300, 1500, 9000].map(Duration::from_millis) {
         let (request, retrying) = (request(&case.id(), 100), impatient(&case.b));
         let owner = engine(case.a.0.clone(), |settings| settings.lease(lease));
-        let (held, started) = (fresh(&owner, &request).await, Instant::now());
+        let asked = Instant::now();
+        let held = match owner.claim::<u32>(&request).await {
+            // The engine starts no work under a lease that ran out before the store had answered.
+            Err(Error::Store(_)) if asked.elapsed() > lease => continue,
+            begun => calls::fresh(begun.unwrap()),
+        };
+        let started = Instant::now();
         while started.elapsed() < 5 * lease {
             sleep(lease / 2).await;
             match charge(&retrying, &request, 2).await {

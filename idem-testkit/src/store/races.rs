@@ -3,7 +3,7 @@
 use super::case::Case;
 use crate::{
     calls::{
-        by_owner, checkpoint, complete, completion, hinted, hold, lapsed, live, renewal, takeover,
+        by_owner, checkpoint, complete, completion, hinted, hold, lapsed, live, renewal, take_over,
         when,
     },
     model::Shape,
@@ -69,8 +69,8 @@ pub async fn one_of_many_claims_on_an_expired_key_wins(case: Case) {
 pub async fn one_of_many_concurrent_takeovers_wins(case: Case) {
     for _ in 0..ROUNDS {
         let claim = case.claimed(lapsed).await;
-        let take = |_| when(&claim, Condition::Lapsed(claim.owner), Change::Hold(takeover(&claim)));
-        expect_one_update_applies(&case, &claim, (0..RIVALS).map(take).collect()).await;
+        expect_one_update_applies(&case, &claim, (0..RIVALS).map(|_| take_over(&claim)).collect())
+            .await;
     }
 }
 
@@ -89,8 +89,7 @@ pub async fn a_takeover_and_a_late_owner_never_both_win(case: Case) {
     for round in 0..2 * ROUNDS {
         let claim = case.claimed(lapsed).await;
         let own = [complete(&claim, "receipt"), hold(&claim, renewal(&claim))][round % 2].clone();
-        let take = when(&claim, Condition::Lapsed(claim.owner), Change::Hold(takeover(&claim)));
-        let mut updates = vec![own, take];
+        let mut updates = vec![own, take_over(&claim)];
         updates.rotate_left(round / 2 % 2);
         expect_one_update_applies(&case, &claim, updates).await;
     }

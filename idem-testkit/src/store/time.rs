@@ -7,12 +7,12 @@ use super::case::Case;
 use crate::{
     calls::{
         by_owner, checkpoint, complete, every_change, every_condition, fleeting, hinted, hold,
-        live, renewal, takeover, when,
+        live, renewal, take_over, when,
     },
     model::Shape,
     waiting::{BLINK, LONG, outlast},
 };
-use idem_core::{Change, Claim, Condition, Hold, Id, State};
+use idem_core::{Change, Claim, Hold, Id, State};
 use std::time::{Duration, SystemTime};
 use tokio::time::Instant;
 
@@ -145,8 +145,7 @@ pub async fn a_lease_lapses_by_itself(case: Case) {
     outlast(2 * DRIFT).await;
     let abandoned = Shape::of(&Claim { lease: Duration::ZERO, ..claim.clone() });
     assert_eq!(Shape::from(case.b.lose(&claim.id).await), abandoned);
-    let take = Change::Hold(takeover(&claim));
-    case.expect_applied(&when(&claim, Condition::Lapsed(claim.owner), take)).await;
+    case.expect_applied(&take_over(&claim)).await;
 }
 
 /// A record that has just expired: by turns a new claim, a well-used claim and a response.
