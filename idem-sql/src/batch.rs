@@ -43,7 +43,7 @@ impl<P: Pool> Database<P> {
     pub(crate) async fn read_all(&self, ids: &[Id]) -> Vec<Answer<Option<Record>>> {
         let mut answers: Vec<_> = ids.iter().map(|_| None).collect();
         let reading = async {
-            let mut checkout = self.checkout(Access::Read).await?;
+            let mut checkout = self.checkout_for_batch(Access::Read).await?;
             checkout.session().read(&Vec::from_iter(ids), "").await
         };
         match reading.await {
@@ -77,7 +77,7 @@ impl<P: Pool> Database<P> {
         claims: &[Claim],
         answers: &mut [Answer<Claimed>],
     ) -> Result<(), Failure> {
-        let mut checkout = self.checkout(Access::Write).await?;
+        let mut checkout = self.checkout_for_batch(Access::Write).await?;
         let mut session = checkout.session();
         let mut open: Vec<_> = claims.iter().zip(answers).collect();
         if let [(claim, answer)] = &mut open[..]
@@ -135,7 +135,7 @@ impl<P: Pool> Database<P> {
         completions: &[Completion],
         answers: &mut [Answer<bool>],
     ) -> Result<(), Failure> {
-        let mut checkout = self.checkout(Access::Write).await?;
+        let mut checkout = self.checkout_for_batch(Access::Write).await?;
         let mut session = checkout.session();
         if let ([completion], [answer]) = (completions, &mut *answers) {
             *answer = Some(Ok(session.update(&completion.update()).await?));

@@ -1,4 +1,9 @@
-use crate::{Pool, session::Session, sql::Sql};
+use crate::{
+    Pool,
+    session::Session,
+    spare::{Loan, Spare},
+    sql::Sql,
+};
 use scopeguard::ScopeGuard;
 use std::sync::Arc;
 use tokio::sync::OwnedMutexGuard;
@@ -8,20 +13,32 @@ use tokio::sync::OwnedMutexGuard;
 pub(crate) struct Checkout<P: Pool>(ScopeGuard<Borrowed<P>, fn(Borrowed<P>)>);
 
 struct Borrowed<P: Pool> {
-    pooled: P::Pooled,
+    loan: Loan<P::Pooled>,
+    /// Where it goes instead of the pool.
+    spare: Option<Arc<Spare<P::Pooled>>>,
     sql: Arc<Sql>,
     in_doubt: bool,
     _turn_to_write: Option<OwnedMutexGuard<()>>,
 }
 
 impl<P: Pool> Checkout<P> {
-    pub(crate) fn new(pooled: P::Pooled, sql: Arc<Sql>, turn: Option<OwnedMutexGuard<()>>) -> Self {
-        let borrowed = Borrowed { pooled, sql, in_doubt: false, _turn_to_write: turn };
+    pub(crate) fn new(
+        loan: Loan<P::Pooled>,
+        sql: Arc<Sql>,
+        turn: Option<OwnedMutexGuard<()>>,
+    ) -> Self {
+        let borrowed = Borrowed { loan, spare: None, sql, in_doubt: false, _turn_to_write: turn };
         Self(scopeguard::guard(borrowed, |borrowed| {
             if borrowed.in_doubt {
-                P::discard(borrowed.pooled);
+                P::discard(borrowed.loan.connection);
+            } else if let Some(spare) = borrowed.spare {
+                spare.keep(borrowed.loan);
             }
         }))
+    }
+
+    pub(crate) fn leave_in(&mut self, spare: Arc<Spare<P::Pooled>>) {
+        self.0.spare = Some(spare);
     }
 
     /// For statements that each commit by themselves.
@@ -33,11 +50,11 @@ impl<P: Pool> Checkout<P> {
 
     /// For statements in a transaction that idem has opened.
     pub(crate) fn transaction(&mut self) -> Session<'_, P> {
-        let Borrowed { pooled, sql, in_doubt, .. } = &mut *self.0;
-        Session::in_transaction(&mut **pooled, sql, in_doubt)
+        let Borrowed { loan, sql, in_doubt, .. } = &mut *self.0;
+        Session::in_transaction(&mut *loan.connection, sql, in_doubt)
     }
 
     pub(crate) fn connection(&self) -> &P::Connection {
-        &self.0.pooled
+        &self.0.loan.connection
     }
 }

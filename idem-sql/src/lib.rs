@@ -22,6 +22,7 @@ mod joined;
 mod lane;
 mod row;
 mod session;
+mod spare;
 mod sql;
 #[cfg(feature = "sqlx")]
 pub mod sqlx;

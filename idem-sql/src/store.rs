@@ -6,6 +6,7 @@ use crate::{
     dialect::{Locks, Place},
     fault::Failure,
     lane::Lane,
+    spare::{Loan, Spare},
     sql::{Completion, Sql},
 };
 use futures_util::FutureExt;
@@ -23,15 +24,16 @@ use std::{
 use tokio::sync::Mutex;
 
 /// A store in one table of an SQL database, on the application's own pool. Cheap to clone.
-pub struct SqlStore<P> {
+pub struct SqlStore<P: Pool> {
     pub(crate) database: Arc<Database<P>>,
     reads: Arc<Lane<Id, Option<Record>>>,
     claims: Arc<Lane<Claim, Claimed>>,
     completions: Arc<Lane<Completion, bool>>,
 }
 
-pub(crate) struct Database<P> {
+pub(crate) struct Database<P: Pool> {
     pool: Arc<P>,
+    spare: Arc<Spare<P::Pooled>>,
     pub(crate) sql: Arc<Sql>,
     /// SQLite's writers poll for its lock and can starve, so this process's queue here instead.
     turn_to_write: Arc<Mutex<()>>,
@@ -49,8 +51,19 @@ impl<P: Pool> Database<P> {
     pub(crate) async fn checkout(&self, access: Access) -> Result<Checkout<P>, Failure> {
         let queues = access == Access::Write && self.sql.grammar.locks == Locks::SingleWriter;
         let turn = if queues { Some(self.turn_to_write.clone().lock_owned().await) } else { None };
-        let pooled = self.pool.acquire().await.map_err(|error| self.sql.failure(error))?;
-        Ok(Checkout::new(pooled, self.sql.clone(), turn))
+        let loan = match self.spare.take() {
+            Some(loan) => loan,
+            None => Loan::new(self.pool.acquire().await.map_err(|error| self.sql.failure(error))?),
+        };
+        Ok(Checkout::new(loan, self.sql.clone(), turn))
+    }
+
+    pub(crate) async fn checkout_for_batch(&self, access: Access) -> Result<Checkout<P>, Failure> {
+        let mut checkout = self.checkout(access).await?;
+        if P::KEEPS_A_SPARE {
+            checkout.leave_in(self.spare.clone());
+        }
+        Ok(checkout)
     }
 }
 
@@ -73,7 +86,8 @@ impl<P: Pool> SqlStore<P> {
     fn assemble(pool: Arc<P>, table: Table) -> Self {
         let sql = Arc::new(Sql::new(P::DIALECT, table));
         let (turn_to_write, recently_found) = Default::default();
-        let database = Arc::new(Database { pool, sql, turn_to_write, recently_found });
+        let database =
+            Arc::new(Database { pool, spare: Spare::new(), sql, turn_to_write, recently_found });
         macro_rules! lane {
             ($run:ident) => {{
                 let database = database.clone();
@@ -176,7 +190,7 @@ impl<P: Pool> IdempotencyStore for SqlStore<P> {
     }
 }
 
-impl<P> Clone for SqlStore<P> {
+impl<P: Pool> Clone for SqlStore<P> {
     fn clone(&self) -> Self {
         Self {
             database: self.database.clone(),
