@@ -6,6 +6,7 @@ use crate::{
     error::{driver_error, unavailable},
     node::Node,
 };
+use futures_lite::future::yield_now;
 use futures_util::{StreamExt, stream};
 use idem_store::StoreError;
 use redis::{Arg, Cmd, Pipeline, Value, aio::ConnectionManager};
@@ -14,11 +15,8 @@ use tokio::sync::{mpsc, oneshot};
 
 const MAX_QUEUED: usize = 1024;
 const MAX_BATCH_BYTES: usize = 1 << 20;
-/// Batches in flight, and commands in each. With many small ones, the server works on one while
-/// the callers of another go on.
-const OVERLAPPING: (usize, usize) = (16, 16);
-/// A `WAIT` blocks the connection, so a second batch would only use up its time behind it.
-const CONFIRMED: (usize, usize) = (1, 128);
+/// A smaller batch is not worth splitting.
+const MIN_SHARE: usize = 32;
 
 /// The one master that takes every command.
 pub(crate) enum Master {
@@ -41,12 +39,25 @@ struct Caller {
 impl Batcher {
     /// The task ends when the batcher is dropped.
     pub(crate) fn spawn(master: Master, confirmation: Confirmation, timeout: Duration) -> Self {
-        let (sender, mut queue) = mpsc::channel(MAX_QUEUED);
-        let (in_flight, size) = if confirmation.is_wanted() { CONFIRMED } else { OVERLAPPING };
+        let (sender, queue) = mpsc::channel(MAX_QUEUED);
+        // With two, the server works on one while the callers of the other go on; more would only
+        // be smaller. A `WAIT` blocks the connection, and a second batch would time out behind it.
+        let in_flight = if confirmation.is_wanted() { 1 } else { 2 };
         tokio::spawn(async move {
-            let batches = stream::poll_fn(|context| {
-                queue.poll_recv(context).map(|first| Some(Batch::gather(first?, &mut queue, size)))
-            });
+            let next = |(mut queue, last_size): (mpsc::Receiver<Call>, usize)| async move {
+                let first = queue.recv().await?;
+                if queue.len() < MIN_SHARE {
+                    // Callers that one reply has woken come together, and should share a batch.
+                    // tokio's own yield would first poll for I/O, which costs a tenth of the rate.
+                    yield_now().await;
+                }
+                // A batch that took every caller would leave either side idle while the other works.
+                let share = (1 + queue.len() + last_size).div_ceil(in_flight).max(MIN_SHARE);
+                let batch = Batch::gather(first, &mut queue, share);
+                let size = batch.callers.len();
+                Some((batch, (queue, size)))
+            };
+            let batches = stream::unfold((queue, 0), next);
             let send = |batch: Batch| batch.send(&master, confirmation, timeout);
             batches.for_each_concurrent(in_flight, send).await;
         });

@@ -5,7 +5,6 @@
 
 use crate::error::misconfigured;
 use idem_store::{Id, StoreError};
-use std::fmt::Write;
 
 #[derive(Debug)]
 pub(crate) struct Keys {
@@ -24,8 +23,7 @@ impl Keys {
         let (scope, key) = (id.scope(), id.key());
         let mut name = String::with_capacity(self.start.len() + scope.len() + key.len() + 5);
         name.push_str(&self.start);
-        // Writing to a `String` cannot fail.
-        let _ = write!(name, "{}:{scope}:{key}", scope.len());
+        name.extend([itoa::Buffer::new().format(scope.len()), ":", scope, ":", key]);
         name
     }
 
