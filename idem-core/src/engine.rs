@@ -6,9 +6,11 @@ use crate::{
     sweeper::Schedule,
     telemetry::{self, Call},
 };
+use futures_util::future::poll_immediate;
 use idem_store::{Bytes, Id, IdempotencyStore, Record, StoreError, StoreErrorKind, Update};
 use std::{
     fmt,
+    pin::pin,
     sync::{
         Arc, Weak,
         atomic::{AtomicBool, AtomicU32, Ordering::SeqCst},
@@ -154,7 +156,7 @@ pub(crate) struct Engine {
 
 /// What all handles on an engine have in common.
 pub(crate) struct Shared {
-    pub(crate) store: Arc<dyn IdempotencyStore>,
+    store: Arc<dyn IdempotencyStore>,
     pub(crate) flights: Flights,
     pub(crate) renewals: Renewals,
     pub(crate) schedule: watch::Sender<Schedule>,
@@ -197,6 +199,11 @@ impl Engine {
         Some(Arc::new(Self { shared, settings, _in_use: None }))
     }
 
+    /// Not the `Arc`, whose own methods would box each call a second time.
+    pub(crate) fn store(&self) -> &dyn IdempotencyStore {
+        &*self.shared.store
+    }
+
     /// Bounds and measures one store call.
     pub(crate) async fn call<T>(
         &self,
@@ -213,23 +220,28 @@ impl Engine {
         future: impl Future<Output = Result<T, StoreError>>,
     ) -> Result<T, StoreError> {
         let started = Instant::now();
-        let result = timeout_at(started + limit, future).await.unwrap_or_else(|_| {
-            let kind = match call {
-                Call::Commit => StoreErrorKind::CommitUnknown,
-                _ => StoreErrorKind::Unavailable,
-            };
-            Err(no_answer(kind, limit))
-        });
+        let mut future = pin!(future);
+        // A store that answers at once needs no timer.
+        let result = match poll_immediate(&mut future).await {
+            Some(result) => result,
+            None => timeout_at(started + limit, future).await.unwrap_or_else(|_| {
+                let kind = match call {
+                    Call::Commit => StoreErrorKind::CommitUnknown,
+                    _ => StoreErrorKind::Unavailable,
+                };
+                Err(no_answer(kind, limit))
+            }),
+        };
         telemetry::store_call(call, started.elapsed(), result.is_err());
         result
     }
 
     pub(crate) async fn get(&self, id: &Id) -> Result<Option<Record>, StoreError> {
-        self.call(Call::Get, self.shared.store.get(id)).await
+        self.call(Call::Get, self.store().get(id)).await
     }
 
     pub(crate) async fn update(&self, update: &Update) -> Result<bool, StoreError> {
-        self.call(Call::Update, self.shared.store.update(update)).await
+        self.call(Call::Update, self.store().update(update)).await
     }
 }
 

@@ -2,17 +2,16 @@
 //! wait for what it learns, so a storm of retries takes one connection at most.
 
 use crate::{Error, engine::no_answer, machine, shards::Shards};
-use ahash::AHashMap;
 use idem_store::{Bytes, Claim, Fingerprint, Id, StoreErrorKind, Token};
 use parking_lot::Mutex;
-use std::{collections::hash_map::Entry, ops::ControlFlow, sync::Arc, time::Duration};
+use std::{ops::ControlFlow, sync::Arc, time::Duration};
 use tokio::{
     sync::Notify,
     time::{Instant, timeout_at},
 };
 
 #[derive(Default)]
-pub(crate) struct Flights(Shards<AHashMap<Id, Flight>>);
+pub(crate) struct Flights(Shards<Id, Flight>);
 
 struct Flight {
     leader: Token,
@@ -53,31 +52,30 @@ impl Flights {
         store_timeout: Duration,
     ) -> ControlFlow<Result<Bytes, Error>> {
         while let Some(followers) = self.lead_or_follow(claim, deadline + claim.lease) {
-            followers.wait(claim.fingerprint, deadline, store_timeout).await?;
+            Box::pin(followers.wait(claim.fingerprint, deadline, store_timeout)).await?;
         }
         ControlFlow::Continue(())
     }
 
     fn lead_or_follow(&self, claim: &Claim, stale_at: Instant) -> Option<Arc<Followers>> {
+        let mut slot = self.0.lock(&claim.id);
+        if let Some(Flight { seen, followers, .. }) =
+            slot.get().filter(|flight| Instant::now() < flight.stale_at)
+        {
+            let news = News { seen: *seen, response: None, leader_left: false };
+            let first = || Arc::new(Followers { news: news.into(), changed: Notify::new() });
+            return Some(followers.get_or_insert_with(first).clone());
+        }
         let own = Flight { leader: claim.owner, seen: Seen::Nothing, stale_at, followers: None };
-        match self.0.lock(&claim.id).entry(claim.id.clone()) {
-            Entry::Vacant(slot) => _ = slot.insert(own),
-            Entry::Occupied(mut slot) if slot.get().stale_at <= Instant::now() => {
-                slot.insert(own).end(None)
-            }
-            Entry::Occupied(slot) => {
-                let Flight { seen, followers, .. } = slot.into_mut();
-                let news = News { seen: *seen, response: None, leader_left: false };
-                let first = || Arc::new(Followers { news: news.into(), changed: Notify::new() });
-                return Some(followers.get_or_insert_with(first).clone());
-            }
+        if let Some(stale) = slot.insert(own) {
+            stale.end(None);
         }
         None
     }
 
     /// Does nothing unless `leader` leads the key.
     pub(crate) fn report(&self, id: &Id, leader: Token, seen: Seen) {
-        if let Some(flight) = self.0.lock(id).get_mut(id).filter(|it| it.leader == leader)
+        if let Some(flight) = self.0.lock(id).get().filter(|it| it.leader == leader)
             && std::mem::replace(&mut flight.seen, seen) != seen
         {
             flight.tell(None, false);
@@ -87,11 +85,10 @@ impl Flights {
     /// Gives the followers a committed response, or else lets the next one lead.
     /// Does nothing unless `leader` leads the key.
     pub(crate) fn leave(&self, id: &Id, leader: Token, done: Option<(Fingerprint, &Bytes)>) {
-        let flight = match self.0.lock(id).entry(id.clone()) {
-            Entry::Occupied(slot) if slot.get().leader == leader => slot.remove(),
-            _ => return,
-        };
-        flight.end(done);
+        let left = self.0.lock(id).remove_if(|flight| flight.leader == leader);
+        if let Some(flight) = left {
+            flight.end(done);
+        }
     }
 }
 

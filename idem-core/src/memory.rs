@@ -1,5 +1,4 @@
 use crate::shards::Shards;
-use ahash::AHashMap;
 use idem_store::{
     Bytes, Claim, Claimed, Id, IdempotencyStore, Page, Record, State, StoreError, StoreErrorKind,
     Update, async_trait,
@@ -23,18 +22,12 @@ use tokio::time::Instant;
 pub struct MemoryStore(Arc<Inner>);
 
 struct Inner {
-    shards: Shards<Shard>,
+    /// Nothing in a shard expires before its note, so a purge can skip it.
+    shards: Shards<Id, Box<Entry>, Duration>,
     used_bytes: AtomicUsize,
     max_bytes: usize,
     /// Times are kept as distances from here, which cannot overflow.
     started: Instant,
-}
-
-#[derive(Default)]
-struct Shard {
-    entries: AHashMap<Id, Box<Entry>>,
-    /// Nothing here expires sooner, so a purge can skip the shard.
-    next_expiry: Duration,
 }
 
 struct Entry {
@@ -101,9 +94,9 @@ impl Inner {
 
     fn purge(&self, limit: u32) -> u32 {
         let (now, mut purged) = (self.started.elapsed(), 0);
-        for mut shard in self.shards.each_from(0).filter(|shard| shard.next_expiry <= now) {
+        for mut shard in self.shards.each_from(0).filter(|shard| shard.note <= now) {
             let mut next_expiry = Duration::MAX;
-            shard.entries.retain(|id, entry| {
+            shard.retain(|id, entry| {
                 let keep = now < entry.expiry || purged == limit;
                 if keep {
                     next_expiry = next_expiry.min(entry.expiry);
@@ -113,7 +106,7 @@ impl Inner {
                 }
                 keep
             });
-            shard.next_expiry = next_expiry;
+            shard.note = next_expiry;
             if purged == limit {
                 break;
             }
@@ -126,9 +119,9 @@ impl Inner {
 impl IdempotencyStore for MemoryStore {
     async fn claim(&self, claim: &Claim) -> Result<Claimed, StoreError> {
         let full = self.0.is_full() && self.0.purge(1024) == 0;
-        let mut shard = self.0.shards.lock(&claim.id);
+        let mut slot = self.0.shards.lock(&claim.id);
         let now = self.0.started.elapsed();
-        if let Some(record) = shard.entries.get(&claim.id).and_then(|entry| entry.read(now)) {
+        if let Some(record) = slot.get().and_then(|entry| entry.read(now)) {
             return Ok(Claimed::Found(record));
         }
         if full {
@@ -136,33 +129,33 @@ impl IdempotencyStore for MemoryStore {
             return Err(StoreError::new(StoreErrorKind::Full, message));
         }
         let entry = Box::new(Entry::new(claim.record(), now));
-        shard.next_expiry = shard.next_expiry.min(entry.expiry);
+        slot.shard.note = slot.shard.note.min(entry.expiry);
         let after = entry.bytes(&claim.id);
-        let expired = shard.entries.insert(claim.id.clone(), entry);
+        let expired = slot.insert(entry);
         self.0.resize(expired.map_or(0, |entry| entry.bytes(&claim.id)), after);
         Ok(Claimed::Won(()))
     }
 
     async fn get(&self, id: &Id) -> Result<Option<Record>, StoreError> {
-        let shard = self.0.shards.lock(id);
-        Ok(shard.entries.get(id).and_then(|entry| entry.read(self.0.started.elapsed())))
+        Ok(self.0.shards.lock(id).get().and_then(|entry| entry.read(self.0.started.elapsed())))
     }
 
     async fn update(&self, update: &Update) -> Result<bool, StoreError> {
         let Update { id, condition, change, .. } = update;
-        let shard = &mut *self.0.shards.lock(id);
+        let mut slot = self.0.shards.lock(id);
         let now = self.0.started.elapsed();
-        let Some(entry) = shard.entries.get_mut(id) else { return Ok(false) };
+        let Some(entry) = slot.get() else { return Ok(false) };
         let Some(claim) = entry.read(now).filter(|record| condition.admits(record)) else {
             return Ok(false);
         };
         let before = entry.bytes(id);
         if let Some(record) = change.applied_to(claim) {
             **entry = Entry::new(record, now);
-            shard.next_expiry = shard.next_expiry.min(entry.expiry);
             self.0.resize(before, entry.bytes(id));
+            let expiry = entry.expiry;
+            slot.shard.note = slot.shard.note.min(expiry);
         } else {
-            shard.entries.remove(id);
+            slot.remove_if(|_| true);
             self.0.resize(before, 0);
         }
         Ok(true)
@@ -178,8 +171,8 @@ impl IdempotencyStore for MemoryStore {
             StoreError::new(StoreErrorKind::Misconfigured, "the cursor is not this store's")
         })?;
         let (now, mut page) = (self.0.started.elapsed(), Page::default());
-        for (index, shard) in self.0.shards.each_from(first).enumerate() {
-            let claims = (shard.entries.iter())
+        for (index, mut shard) in self.0.shards.each_from(first).enumerate() {
+            let claims = (shard.iter_mut())
                 .filter(|(_, entry)| matches!(entry.record.state, State::Claimed { .. }))
                 .filter_map(|(id, entry)| Some((id.clone(), entry.read(now)?)));
             page.claims.extend(claims);

@@ -8,7 +8,6 @@ use crate::{
     shards::Shards,
     telemetry::Call,
 };
-use ahash::AHashMap;
 use idem_store::{Change, Claim, Condition, Token, Update};
 use std::{
     sync::{
@@ -24,7 +23,7 @@ use tokio::{
 
 pub(crate) struct Renewals {
     /// By owner. `None` once the lease has a task of its own.
-    leases: Shards<AHashMap<Token, Option<Renewal>>>,
+    leases: Shards<Token, Option<Renewal>>,
     /// A sixth of the shortest lease so far, so that each is renewed within its first third.
     period_micros: AtomicU64,
     period_shortened: watch::Sender<()>,
@@ -58,7 +57,7 @@ impl Default for Renewals {
 impl Renewals {
     pub(crate) fn start(&self, renewal: Renewal) {
         let (owner, period) = (renewal.claim.owner, period_micros(renewal.claim.lease));
-        self.leases.lock(&owner).insert(owner, Some(renewal));
+        self.leases.lock(&owner).insert(Some(renewal));
         if period < self.period_micros.load(SeqCst) {
             self.period_micros.fetch_min(period, SeqCst);
             self.period_shortened.send_replace(());
@@ -67,12 +66,12 @@ impl Renewals {
 
     /// Returns whether the lease was still being renewed.
     pub(crate) fn stop(&self, owner: Token) -> bool {
-        let stopped = self.leases.lock(&owner).remove(&owner);
+        let stopped = self.leases.lock(&owner).remove_if(|_| true);
         stopped.is_some()
     }
 
     fn is_running(&self, owner: Token) -> bool {
-        self.leases.lock(&owner).contains_key(&owner)
+        self.leases.lock(&owner).get().is_some()
     }
 
     /// Gives each lease that lasts a task of its own, until the engine is gone.
@@ -90,7 +89,7 @@ impl Renewals {
         let (now, mut due) = (Instant::now(), Vec::new());
         for mut shard in self.leases.each_from(0) {
             let is_due = |lease: &mut Renewal| now >= lease.granted + lease.claim.lease / 6;
-            due.extend(shard.values_mut().filter_map(|lease| lease.take_if(is_due)));
+            due.extend(shard.iter_mut().filter_map(|(_, lease)| lease.take_if(is_due)));
         }
         // Oldest first, and never in the order of a random hash, so that a simulation replays.
         due.sort_by(|a, b| (a.granted, &a.claim.id).cmp(&(b.granted, &b.claim.id)));
@@ -104,7 +103,7 @@ impl Renewals {
 impl Renewal {
     async fn run(self) {
         let Self { engine, claim, attempt, leader, mut granted, ceiling } = self;
-        let Shared { store, renewals, flights, .. } = &*engine.shared;
+        let Shared { renewals, flights, .. } = &*engine.shared;
         let hold = Change::Hold(machine::hold(&claim, attempt.number()));
         let update = Update::new(claim.id.clone(), Condition::Owner(claim.owner), hold);
         let third = claim.lease / 3;
@@ -123,7 +122,7 @@ impl Renewal {
             // A process that was paused gets one fair try, even if its lease has run out.
             let left = if failing { lease_end - now } else { third.max(lease_end - now) };
             let limit = left.min(engine.settings.store_timeout);
-            match engine.call_within(limit, Call::Update, store.update(&update)).await {
+            match engine.call_within(limit, Call::Update, engine.store().update(&update)).await {
                 Ok(true) => (granted, next, failing) = (now, now + third, false),
                 Ok(false) => break,
                 Err(error) => {

@@ -1,7 +1,8 @@
 use crate::{Error, Fingerprinter, LeftOut};
-use idem_store::{Fingerprint, Id};
+use arrayvec::ArrayString;
+use idem_store::{Fingerprint, Id, InvalidId};
 use serde::Serialize;
-use std::fmt::Display;
+use std::fmt::{Display, Write};
 
 /// One use of an idempotency key: its scope, the key, and the fingerprint of what is asked for.
 #[derive(Clone, Debug)]
@@ -31,7 +32,9 @@ impl Request {
     /// change between retries, and a replay skips the checks that the work makes.
     #[expect(clippy::new_ret_no_self, reason = "a request without a fingerprint must not exist")]
     pub fn new(scope: impl Display, key: impl AsRef<str>) -> Result<RequestBuilder, Error> {
-        Ok(Id::new(&scope.to_string(), key.as_ref())?.into())
+        let mut text = ArrayString::<{ Id::MAX_BYTES }>::new();
+        write!(text, "{scope}").map_err(|_| InvalidId::ScopeTooLong(scope.to_string().len()))?;
+        Ok(Id::new(&text, key.as_ref())?.into())
     }
 
     /// Starts a request in the scope that all callers share. Anybody who knows the key and the

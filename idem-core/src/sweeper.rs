@@ -178,7 +178,7 @@ async fn sweep(
 async fn purge(shared: &Weak<Shared>, settings: Settings, swept: &mut Swept) -> Result<(), Error> {
     while let Some(engine) = Engine::for_sweeper(shared, settings) {
         let started = Instant::now();
-        let purged = engine.call(Call::Sweep, engine.shared.store.purge(PURGE_BATCH)).await?;
+        let purged = engine.call(Call::Sweep, engine.store().purge(PURGE_BATCH)).await?;
         telemetry::purged(purged);
         swept.purged += u64::from(purged);
         if purged < PURGE_BATCH {
@@ -201,7 +201,7 @@ async fn reconcile_all(
     // A claim that was left can come up again further on, where its new expiry puts it.
     let (mut after, mut handed, mut outcome) = (None, ahash::AHashSet::new(), Ok(()));
     while let Some(engine) = Engine::for_sweeper(shared, settings) {
-        let listing = engine.shared.store.claims(after.as_deref(), CLAIMS_PAGE);
+        let listing = engine.store().claims(after.as_deref(), CLAIMS_PAGE);
         let page = engine.call(Call::Sweep, listing).await?;
         for (id, record) in page.claims {
             if machine::lapsed(&record) == Some(Prior::Abandoned)

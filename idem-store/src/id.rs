@@ -1,3 +1,4 @@
+use arrayvec::ArrayString;
 use std::{fmt, sync::Arc};
 
 /// What names a record: a scope and a key, both compared as bytes. Cheap to clone.
@@ -62,11 +63,13 @@ impl Id {
         if let Some(offset) = key.bytes().position(|byte| !byte.is_ascii_graphic()) {
             return Err(InvalidId::KeyNotVisibleAscii(offset));
         }
-        let mut text = [scope, key].concat();
-        if is_uuid(key) {
+        let mut text = ArrayString::<{ 2 * Self::MAX_BYTES }>::new();
+        text.push_str(scope);
+        text.push_str(key);
+        if key.bytes().fold(false, |any, byte| any | byte.is_ascii_uppercase()) && is_uuid(key) {
             text[scope.len()..].make_ascii_lowercase();
         }
-        Ok(Self { scope_then_key: text.into(), scope_len })
+        Ok(Self { scope_then_key: text.as_str().into(), scope_len })
     }
 
     /// The scope, which is empty for the shared one.
