@@ -15,7 +15,7 @@ pub(crate) struct Checkout<P: Pool>(ScopeGuard<Borrowed<P>, fn(Borrowed<P>)>);
 struct Borrowed<P: Pool> {
     loan: Loan<P::Pooled>,
     /// Where it goes instead of the pool.
-    spare: Option<Arc<Spare<P::Pooled>>>,
+    spare: Option<Arc<Spare>>,
     sql: Arc<Sql>,
     in_doubt: bool,
     _turn_to_write: Option<OwnedMutexGuard<()>>,
@@ -37,7 +37,7 @@ impl<P: Pool> Checkout<P> {
         }))
     }
 
-    pub(crate) fn leave_in(&mut self, spare: Arc<Spare<P::Pooled>>) {
+    pub(crate) fn leave_in(&mut self, spare: Arc<Spare>) {
         self.0.spare = Some(spare);
     }
 

@@ -6,14 +6,14 @@ use crate::{
     fault::{Failure, Fault},
     session::{Session, TRIES},
 };
-use idem_store::{Claim, Claimed, Id, Record, State, StoreError, StoreErrorKind};
+use idem_store::{Claim, Claimed, Id, Record, Status, StoreError, StoreErrorKind};
 
 pub(crate) const NO_WAIT: &str = " FOR UPDATE NOWAIT";
 
 /// Whether a plain read of the record is the whole truth. A lease can lapse while its owner is
 /// in a phase's transaction, which extends the lease as it commits.
 pub(crate) fn is_plain(record: &Record) -> bool {
-    !matches!(record.state, State::Claimed { lease_left, .. } if lease_left.is_zero())
+    matches!(record.status(), Status::InProgress | Status::Done)
 }
 
 enum Look {

@@ -54,9 +54,9 @@ pub trait Pool: Driver + Send + Sync {
     /// The database behind the pool.
     const DIALECT: Dialect;
 
-    /// Whether a batch may keep its connection for a millisecond or two, to spare the next one the
-    /// pool's pings. A task gives it back, so this is not for a pool whose users block a thread.
-    const KEEPS_A_SPARE: bool = false;
+    /// Whether the application blocks a thread while it waits for a connection. If not, a batch
+    /// keeps its connection a moment for the next one, and leaves it to a task to give it back.
+    const BLOCKS: bool = false;
 
     /// A connection that goes back to the pool when it is dropped.
     type Pooled: DerefMut<Target = Self::Connection> + Send + 'static;

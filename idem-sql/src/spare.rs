@@ -2,7 +2,7 @@
 //! lends it and again as it takes it back, which can be more round trips than the batch has.
 
 use parking_lot::Mutex;
-use std::{sync::Arc, time::Duration};
+use std::{any::Any, sync::Arc, time::Duration};
 use tokio::{
     runtime::Handle,
     time::{Instant, sleep},
@@ -25,43 +25,84 @@ impl<Connection> Loan<Connection> {
     }
 }
 
-pub(crate) struct Spare<Connection>(Mutex<State<Connection>>);
+#[derive(Default)]
+pub(crate) struct Spare(Mutex<State>);
 
-struct State<Connection> {
-    loan: Option<Loan<Connection>>,
+#[derive(Default)]
+struct State {
+    /// Naming its type would put the pool's trait bounds on every struct that holds a store.
+    loan: Option<Box<dyn Any + Send>>,
     has_timer: bool,
 }
 
-impl<Connection: Send + 'static> Spare<Connection> {
-    pub(crate) fn new() -> Arc<Self> {
-        Arc::new(Self(Mutex::new(State { loan: None, has_timer: false })))
-    }
-
-    pub(crate) fn take(&self) -> Option<Loan<Connection>> {
-        self.0.lock().loan.take()
+impl Spare {
+    pub(crate) fn take<Connection: 'static>(&self) -> Option<Loan<Connection>> {
+        Some(*self.0.lock().loan.take()?.downcast().ok()?)
     }
 
     /// Only idem's own statements may have run on it, since the pool's hooks will not see it.
-    pub(crate) fn keep(self: Arc<Self>, loan: Loan<Connection>) {
+    pub(crate) fn keep(self: Arc<Self>, loan: Loan<impl Send + 'static>) {
         let Ok(runtime) = Handle::try_current() else { return };
         let had_timer = {
             let mut state = self.0.lock();
             if state.loan.is_some() || loan.since.elapsed() >= BUSY {
                 return;
             }
-            state.loan = Some(loan);
+            state.loan = Some(Box::new(loan));
             std::mem::replace(&mut state.has_timer, true)
         };
         if !had_timer {
             // The connection also goes back if the runtime shuts down first.
             let give_back = scopeguard::guard(self, |spare| {
-                let none = State { loan: None, has_timer: false };
-                let _last = std::mem::replace(&mut *spare.0.lock(), none);
+                let _last = std::mem::take(&mut *spare.0.lock());
             });
             runtime.spawn(async move {
                 sleep(IDLE).await;
                 drop(give_back);
             });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Stands for a connection, which is back in its pool when the other references are gone.
+    fn is_back(connection: &Arc<()>) -> bool {
+        Arc::strong_count(connection) == 1
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn one_connection_is_kept_and_goes_back_when_it_lies_idle() {
+        let (spare, first, second) = (Arc::<Spare>::default(), Arc::new(()), Arc::new(()));
+        for _ in 0..2 {
+            spare.clone().keep(Loan::new(first.clone()));
+            spare.clone().keep(Loan::new(second.clone()));
+            assert!(!is_back(&first) && is_back(&second));
+            sleep(IDLE * 2).await;
+            assert!(is_back(&first));
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_connection_that_is_always_busy_goes_back_too() {
+        let (spare, started) = (Arc::<Spare>::default(), Instant::now());
+        spare.clone().keep(Loan::new(()));
+        while let Some(loan) = spare.take::<()>() {
+            sleep(IDLE * 5).await;
+            spare.clone().keep(loan);
+        }
+        assert_eq!(started.elapsed(), BUSY);
+    }
+
+    #[test]
+    fn the_connection_goes_back_with_its_runtime_or_without_one() {
+        let (spare, connection) = (Arc::<Spare>::default(), Arc::new(()));
+        let keep = || spare.clone().keep(Loan::new(connection.clone()));
+        tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async { keep() });
+        assert!(is_back(&connection));
+        keep();
+        assert!(is_back(&connection));
     }
 }

@@ -140,8 +140,6 @@ where
     Self: Driver<Connection = <B::Database as Database>::Connection>,
 {
     const DIALECT: Dialect = B::DIALECT;
-    // SQLite's pings cross no network, and its pools often have one connection.
-    const KEEPS_A_SPARE: bool = !matches!(B::DIALECT, Dialect::Sqlite);
 
     type Pooled = PoolConnection<B::Database>;
 

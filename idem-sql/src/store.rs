@@ -1,5 +1,5 @@
 use crate::{
-    Pool, Table,
+    Dialect, Pool, Table,
     batch::MAX_BATCHED_RESPONSE_BYTES,
     checkout::Checkout,
     claim::is_plain,
@@ -24,16 +24,16 @@ use std::{
 use tokio::sync::Mutex;
 
 /// A store in one table of an SQL database, on the application's own pool. Cheap to clone.
-pub struct SqlStore<P: Pool> {
+pub struct SqlStore<P> {
     pub(crate) database: Arc<Database<P>>,
     reads: Arc<Lane<Id, Option<Record>>>,
     claims: Arc<Lane<Claim, Claimed>>,
     completions: Arc<Lane<Completion, bool>>,
 }
 
-pub(crate) struct Database<P: Pool> {
+pub(crate) struct Database<P> {
     pool: Arc<P>,
-    spare: Arc<Spare<P::Pooled>>,
+    spare: Arc<Spare>,
     pub(crate) sql: Arc<Sql>,
     /// SQLite's writers poll for its lock and can starve, so this process's queue here instead.
     turn_to_write: Arc<Mutex<()>>,
@@ -60,7 +60,8 @@ impl<P: Pool> Database<P> {
 
     pub(crate) async fn checkout_for_batch(&self, access: Access) -> Result<Checkout<P>, Failure> {
         let mut checkout = self.checkout(access).await?;
-        if P::KEEPS_A_SPARE {
+        // SQLite's pings cross no network, and its pools often have one connection.
+        if !P::BLOCKS && P::DIALECT != Dialect::Sqlite {
             checkout.leave_in(self.spare.clone());
         }
         Ok(checkout)
@@ -87,7 +88,7 @@ impl<P: Pool> SqlStore<P> {
         let sql = Arc::new(Sql::new(P::DIALECT, table));
         let (turn_to_write, recently_found) = Default::default();
         let database =
-            Arc::new(Database { pool, spare: Spare::new(), sql, turn_to_write, recently_found });
+            Arc::new(Database { pool, spare: Arc::default(), sql, turn_to_write, recently_found });
         macro_rules! lane {
             ($run:ident) => {{
                 let database = database.clone();
@@ -190,7 +191,7 @@ impl<P: Pool> IdempotencyStore for SqlStore<P> {
     }
 }
 
-impl<P: Pool> Clone for SqlStore<P> {
+impl<P> Clone for SqlStore<P> {
     fn clone(&self) -> Self {
         Self {
             database: self.database.clone(),

@@ -67,6 +67,8 @@ impl<P> fmt::Debug for DieselPool<P> {
 pub trait Lender: Connections + Sized + Send + Sync {
     type Loan: DerefMut<Target = Self::Link> + Send + 'static;
 
+    const BLOCKS: bool = false;
+
     fn lend(
         pool: &DieselPool<Self>,
     ) -> impl Future<Output = Result<Self::Loan, DriverError>> + Send;
@@ -98,6 +100,7 @@ impl<P: Lender> DerefMut for Borrowed<P> {
 #[async_trait]
 impl<P: Lender> Pool for DieselPool<P> {
     const DIALECT: Dialect = P::Link::DIALECT;
+    const BLOCKS: bool = P::BLOCKS;
 
     type Pooled = Borrowed<P>;
 

@@ -66,6 +66,8 @@ impl<C: Link + R2D2Connection> Connections for Pool<ConnectionManager<C>> {
 impl<C: Link + R2D2Connection> Lender for Pool<ConnectionManager<C>> {
     type Loan = Box<Offloaded<C>>;
 
+    const BLOCKS: bool = true;
+
     async fn lend(pool: &DieselPool<Self>) -> Result<Self::Loan, DriverError> {
         // In short turns, so that a caller that has left soon frees its thread.
         let waiting = async {
