@@ -44,7 +44,7 @@ impl Attempt {
     }
 
     /// The idempotency key to pass to a provider, shaped as a UUID. It is a hash of the scope,
-    /// key, fingerprint and `label`, and is the same in every attempt and every release.
+    /// key, fingerprint and `label`, and is the same in every attempt and every version.
     /// Give each outside call its own label.
     pub fn key_for(&self, label: &str) -> String {
         let Fingerprint(hash) = Fingerprinter::in_domain("idem.provider-key.1")

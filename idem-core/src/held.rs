@@ -193,7 +193,9 @@ impl Held {
     /// way can follow a write of these.
     pub(crate) fn next_terms(&mut self) -> Hold {
         self.owner.stop_renewing();
-        Hold { owner: Token::random(), ..self.owner.terms() }
+        // A reconciler's claim keeps its old expiry only until it makes progress.
+        let retention = self.owner.engine.settings.retention;
+        Hold { owner: Token::random(), retention, ..self.owner.terms() }
     }
 
     /// Goes on under `token` after a checkpoint that was sent at `granted`.

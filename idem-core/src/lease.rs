@@ -121,8 +121,7 @@ impl<S> Lease<S> {
         if !settings::in_range(time) {
             return Err(Error::InvalidSetting("a hand-off must last from 1 ms to 100 years"));
         }
-        let retention = self.held.owner.engine.settings.retention;
-        let terms = Hold { lease: time, retention, ..self.held.next_terms() };
+        let terms = Hold { lease: time, ..self.held.next_terms() };
         if !self.hold(terms, true).await? {
             return Err(self.held.lost());
         }
@@ -150,7 +149,8 @@ impl<S> Lease<S> {
     }
 
     /// Lets the next retry run, whatever earlier attempts did. It resumes from the checkpoint if
-    /// there is one. This is for a reconciler or an operator that has checked the outcome.
+    /// there is one, and until then the record is [`Released`](crate::Status::Released). This is for
+    /// a reconciler that has checked the outcome; an operator runs `idem resolve --release`.
     pub async fn free(self) -> Result<(), Error> {
         self.held.exit(Exit::Free).await?.then_some(()).ok_or(Error::LeaseLost)
     }

@@ -150,3 +150,15 @@ async fn work_that_hangs_in_a_dead_transaction_does_not_hold_its_key_for_good() 
     assert_eq!(transaction(&a).await.commit(2).await.unwrap(), 2);
     assert_is!(hung.commit(1).await, Err(Error::Store(_)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_hung_caller_that_ends_does_not_send_the_duplicates_of_its_successor_to_the_store() {
+    let (_, a, _) = cluster();
+    let mut hung = transaction(&a).await;
+    hung.deadlock();
+    sleep(LEASE + secs(5)).await;
+    let _successor = transaction(&a).await;
+    drop(hung);
+    assert_is!(retry(&a).await, Err(Error::InProgress));
+    assert_eq!(a.store().calls(Call::Claim), 2);
+}

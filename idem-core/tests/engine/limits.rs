@@ -52,6 +52,14 @@ async fn times_can_be_set_for_one_operation() {
 }
 
 #[test]
+fn a_handle_tells_its_own_limits() {
+    let usual = Idempotency::new(MemoryStore::new());
+    let own = usual.configure(|it| it.max_response_bytes(9).max_lease(secs(99))).unwrap();
+    assert_eq!((usual.max_response_bytes(), usual.max_lease()), (4 << 20, MAX_LEASE));
+    assert_eq!((own.max_response_bytes(), own.max_lease()), (9, secs(99)));
+}
+
+#[test]
 fn a_bad_key_or_scope_is_refused_with_its_cause_before_there_is_a_request() {
     let long = "k".repeat(256);
     let cases = [

@@ -16,5 +16,6 @@ mod rig;
 mod simulation;
 mod store_faults;
 mod sweeper;
+mod takeovers;
 mod telemetry;
 mod tickets;

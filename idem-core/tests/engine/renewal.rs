@@ -3,7 +3,10 @@
 use crate::rig::*;
 use futures_util::FutureExt;
 use idem_core::{Error, Idempotency, Lease, MemoryStore};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    runtime::Handle,
+    time::{Instant, sleep, timeout},
+};
 
 fn is_lost(lease: &Lease<Link>) -> bool {
     lease.attempt().lease_lost().now_or_never().is_some()
@@ -32,6 +35,29 @@ async fn work_that_takes_five_leases_keeps_its_claim() {
         assert_is!(a.store().calls(Call::Hold), 14 | 15);
         assert_eq!(slow.complete(1).await.unwrap(), 1);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_has_no_task_in_its_first_sixth_and_no_renewal_in_its_first_third() {
+    let ((_, a, _), tasks) = (cluster(), || Handle::current().metrics().num_alive_tasks());
+    sleep(secs(1)).await;
+    let (before, _working) = (tasks(), lease(&a).await);
+    sleep(LEASE / 6 - ms(1)).await;
+    assert_eq!(tasks(), before);
+    sleep(LEASE / 6).await;
+    assert_eq!(a.store().calls(Call::Hold), 0);
+    sleep(ms(2)).await;
+    assert_eq!(a.store().calls(Call::Hold), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_renewal_revives_a_claim_that_long_work_has_abandoned() {
+    let (_, a, b) = cluster();
+    let long = lease(&a).await;
+    sleep(LEASE).await;
+    drop(long);
+    sleep(LEASE / 2).await;
+    assert_is!(retry(&impatient(&b)).await, Err(Error::OutcomeUnknown));
 }
 
 #[tokio::test(start_paused = true)]

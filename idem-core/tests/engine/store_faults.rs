@@ -1,7 +1,7 @@
 //! Calls that fail, hang, lose their reply, arrive late or are cancelled.
 
 use crate::rig::*;
-use idem_core::{Error, StoreErrorKind};
+use idem_core::{Error, Request, StoreErrorKind};
 use tokio::time::{Instant, sleep, timeout};
 
 #[tokio::test(start_paused = true)]
@@ -95,7 +95,17 @@ async fn a_claim_is_made_a_bounded_number_of_times_and_nothing_runs_unclaimed() 
     let (_, a, _) = cluster();
     a.store().always(|_| Fate::Vanish);
     assert_is!(retry(&impatient(&a)).await, Err(Error::InProgress));
-    assert_eq!(a.store().calls(Call::Claim), 5);
+    a.drain().await;
+    assert_eq!([Call::Claim, Call::Delete].map(|call| a.store().calls(call)), [5, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_further_look_starts_over_a_second_after_the_wait() {
+    let (_, a, b) = cluster();
+    let _open = transaction(&b).await;
+    a.store().always(|_| Fate::SlowReply(ms(500)));
+    assert_is!(retry(&impatient(&a)).await, Err(Error::InProgress));
+    assert_eq!(a.store().calls(Call::Claim), 3);
 }
 
 #[tokio::test(start_paused = true)]
@@ -170,4 +180,20 @@ async fn a_claim_that_never_landed_costs_one_write_and_fewer_reads_the_slower_th
         a.drain().await;
         assert_eq!([Call::Delete, Call::Get].map(|call| a.store().calls(call)), [1, reads]);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_leaves_ten_thousand_claims_to_give_back_at_most_and_drops_no_response() {
+    let (_, a, b) = cluster();
+    let charged = lease(&a).await;
+    a.store().always(|call| if call == Call::Delete { Fate::Hang } else { Fate::Fail });
+    for key in 0..10_001 {
+        let request = Request::new("outage", key.to_string()).unwrap().bytes("", "");
+        assert_is!(a.claim::<u32>(&request).await, Err(Error::Store(_)));
+    }
+    charged.complete(1).await.unwrap();
+    sleep(secs(1)).await;
+    assert_eq!(a.store().calls(Call::Delete), 10_000);
+    reconnect(&a);
+    assert_eq!(retry(&b).await.unwrap(), 1);
 }

@@ -204,3 +204,28 @@ async fn a_reconciler_that_hangs_on_one_claim_holds_up_the_next_for_one_lease() 
     sleep(LEASE + secs(2)).await;
     assert_eq!(retry(&a).await.unwrap(), 7);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_claim_that_a_reconciler_takes_further_is_kept_for_a_whole_retention() {
+    for step in ["checkpoint", "checkpoint, then renewal", "phase", "hand off"] {
+        let (database, a, b) = cluster();
+        abandon(&a.configure(brief).unwrap(), &order()).await;
+        let taken = b.take_abandoned(order().id()).await.unwrap().unwrap();
+        let _held = match step {
+            "hand off" => taken.hand_off(LEASE).await.map(|()| None),
+            "phase" => taken.begin().await.unwrap().checkpoint(&1).await.map(Some),
+            _ => taken.checkpoint(&1).await.map(Some),
+        };
+        sleep(if step.ends_with("renewal") { LEASE } else { secs(1) }).await;
+        assert!(database.record(order().id()).unwrap().expires_in > Some(RETENTION), "{step}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sweeper_that_is_off_stays_off_past_the_longest_timer() {
+    let (_, a, _) = cluster();
+    sleep(secs(1)).await;
+    tokio::time::advance(secs(40 * 366 * 24 * 3600)).await;
+    sleep(secs(1)).await;
+    assert_eq!(a.store().calls(Call::Purge), 0);
+}

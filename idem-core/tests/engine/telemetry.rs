@@ -200,3 +200,31 @@ async fn no_body_reaches_a_log_an_error_or_debug() {
     assert!(log.contains("storing the response in the background") && log.contains("abandoned"));
     assert_keeps_secret(&log);
 }
+
+#[tokio::test(start_paused = true)]
+async fn debug_says_what_a_value_is_and_which_key_it_holds() {
+    let ((_, a, _), key) = (cluster(), r#"Id { scope: "customer-7", key: "key-1" }"#);
+    let attempt = format!("Attempt {{ id: {key}, number: 1, .. }}");
+    let shows = |value: &dyn Debug, text: String| assert_eq!(format!("{value:?}"), text);
+
+    let begin = a.begin::<u32>(&order()).await;
+    shows(&begin, format!("Ok(Fresh(Transaction({attempt})))"));
+    let lease = fresh(begin).checkpoint(&1).await.unwrap();
+    shows(&lease, format!("Lease({attempt})"));
+    let ticket = lease.attempt().ticket();
+    shows(&ticket, format!("Ticket {{ id: {key}, .. }}"));
+    for settled in ["First", "Already"] {
+        shows(&a.complete_ticket(&ticket, 1).await, format!("Ok({settled}(..))"));
+    }
+    shows(&idem_core::Fingerprinter::new("pay"), "Fingerprinter { .. }".into());
+    assert!(format!("{a:?}").starts_with("Idempotency { settings: Settings { retention: 604800s"));
+}
+
+#[test]
+fn the_error_of_a_run_reads_as_its_cause_and_keeps_the_drivers_source() {
+    use {idem_core::RunError, std::error::Error as _};
+    assert_eq!(RunError::Work("declined").to_string(), "declined");
+    let outage = RunError::<&str>::Idem(StoreError::unavailable("no route").into());
+    assert_eq!(outage.to_string(), "the store is unavailable: no route");
+    assert_eq!(outage.source().unwrap().to_string(), "no route");
+}

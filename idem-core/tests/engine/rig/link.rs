@@ -50,6 +50,8 @@ pub enum Fate {
     Vanish,
     /// An update does not wait for a claim that is not committed yet, and finds nothing.
     Miss,
+    /// An update is reported as applied, and a failover then forgets it.
+    Forget,
 }
 
 #[derive(Clone)]
@@ -63,12 +65,14 @@ struct Script {
     otherwise: Box<dyn FnMut(Call) -> Fate + Send>,
     calls: Vec<Call>,
     answered: Vec<Call>,
+    last_update: Option<Update>,
 }
 
 impl Link {
     pub fn new(database: &Database) -> Self {
-        let (next, calls, answered) = Default::default();
-        let script = Script { next, otherwise: Box::new(|_| Fate::Pass), calls, answered };
+        let (next, calls, answered, last_update) = Default::default();
+        let script =
+            Script { next, otherwise: Box::new(|_| Fate::Pass), calls, answered, last_update };
         Self { database: database.clone(), script: Arc::new(script.into()) }
     }
 
@@ -87,6 +91,10 @@ impl Link {
 
     pub fn unanswered(&self, call: Call) -> usize {
         self.calls(call) - self.script.lock().answered.iter().filter(|it| **it == call).count()
+    }
+
+    pub fn last_update(&self) -> Update {
+        self.script.lock().last_update.clone().unwrap()
     }
 
     fn draw(&self, call: Call) -> (Call, Fate) {
@@ -167,9 +175,11 @@ impl IdempotencyStore for Link {
 
     async fn update(&self, update: &Update) -> Reply<bool> {
         let drawn = self.draw(kind(update));
+        self.script.lock().last_update = Some(update.clone());
         let work = || self.database.clone().update(update.clone());
         match drawn.1 {
             Fate::Miss => return Ok(false),
+            Fate::Forget => return Ok(true),
             Fate::Repeat => _ = work().await,
             _ => {}
         }
