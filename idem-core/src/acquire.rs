@@ -10,7 +10,7 @@ use crate::{
 };
 use futures_util::future::BoxFuture;
 use idem_store::{Bytes, Claim, Claimed, StoreError};
-use std::{ops::ControlFlow, pin::pin, sync::Arc, time::Duration};
+use std::{ops::ControlFlow, sync::Arc, time::Duration};
 use tokio::time::{Instant, sleep_until};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
@@ -41,7 +41,7 @@ pub(crate) async fn acquire<S: Sync, Won>(
     store: &S,
     ask: Ask<S, Won>,
 ) -> Result<Acquired<Won>, Error> {
-    let asking = pin!(async {
+    let asking = async {
         engine.shared.start_chores();
         let flights = &engine.shared.flights;
         let claim = Arc::new(engine.new_claim(request));
@@ -118,7 +118,7 @@ pub(crate) async fn acquire<S: Sync, Won>(
                 extra_looks -= 1;
             }
         }
-    });
+    };
     telemetry::observe(&request.id, asking).await
 }
 

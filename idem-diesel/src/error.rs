@@ -39,16 +39,10 @@ pub(crate) fn of_connecting(text: &str) -> DriverError {
     let cause = without_quoted_text(text);
     let lower_case = cause.to_lowercase();
     if NEEDS_AN_OPERATOR.iter().any(|words| lower_case.contains(words)) {
-        misconfigured(&cause)
+        DriverError::misconfigured(cause)
     } else {
         DriverError::other(format!("cannot connect: {cause}"))
     }
-}
-
-/// Every dialect reads this as a refused login: the servers by the SQLSTATE, SQLite by the words.
-pub(crate) fn misconfigured(cause: &str) -> DriverError {
-    let message = format!("unable to open a connection ({cause})");
-    DriverError::database("28000", message.clone(), message)
 }
 
 /// libpq quotes a URL that it cannot parse, and takes parts of an unescaped password for a host

@@ -81,8 +81,14 @@ pub trait BlockingPool: Pool {
 
 /// A driver's error, with what the protocol needs in order to tell its kind.
 pub struct DriverError {
-    pub(crate) answer: Option<Answer>,
+    pub(crate) cause: Cause,
     pub(crate) source: Box<dyn Error + Send + Sync>,
+}
+
+pub(crate) enum Cause {
+    Answer(Answer),
+    Misconfigured,
+    Other,
 }
 
 /// What the database said.
@@ -98,13 +104,18 @@ impl DriverError {
         message: impl Into<String>,
         source: impl Into<Box<dyn Error + Send + Sync>>,
     ) -> Self {
-        let answer = Some(Answer { sqlstate: sqlstate.into(), message: message.into() });
-        Self { answer, source: source.into() }
+        let answer = Answer { sqlstate: sqlstate.into(), message: message.into() };
+        Self { cause: Cause::Answer(answer), source: source.into() }
+    }
+
+    /// No connection can work until an operator acts. `cause` must hold no credentials.
+    pub fn misconfigured(cause: impl Into<String>) -> Self {
+        Self { cause: Cause::Misconfigured, source: cause.into().into() }
     }
 
     /// Any other failure: the pool, the network or the driver itself.
     pub fn other(source: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
-        Self { answer: None, source: source.into() }
+        Self { cause: Cause::Other, source: source.into() }
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a driver's error means to the protocol, and to the caller.
 
-use crate::{DriverError, sql::Sql};
+use crate::{DriverError, driver::Cause, sql::Sql};
 use idem_store::{StoreError, StoreErrorKind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,14 +41,17 @@ impl From<Failure> for StoreError {
 }
 
 impl Sql {
-    pub(crate) fn failure(&self, DriverError { answer, source }: DriverError) -> Failure {
+    pub(crate) fn failure(&self, DriverError { cause, source }: DriverError) -> Failure {
         use StoreErrorKind::*;
-        let Some(answer) = answer else {
-            return Failure { fault: Fault::Silence, error: StoreError::unavailable(source) };
+        let (fault, said) = match cause {
+            Cause::Answer(answer) => ((self.grammar.fault)(&answer), answer.message),
+            Cause::Misconfigured => (Fault::Denied, source.to_string()),
+            Cause::Other => {
+                return Failure { fault: Fault::Silence, error: StoreError::unavailable(source) };
+            }
         };
-        let (fault, table) = ((self.grammar.fault)(&answer), &self.table);
         // The server's message can quote a key or a name that a client chose.
-        let said = answer.message.replace(char::is_control, " ");
+        let (said, table) = (said.replace(char::is_control, " "), &self.table);
         let (kind, message) = match fault {
             Fault::Conflict => (Conflict, format!("{said}; restart the transaction")),
             Fault::Duplicate | Fault::Constraint => (Refused, said),

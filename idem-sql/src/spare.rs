@@ -1,4 +1,4 @@
-//! Keeps a batch's connection for a moment, for the next call. A pool pings a connection as it
+//! Keeps a batch's connection for a moment, for the next batch. A pool pings a connection as it
 //! lends it and again as it takes it back, which can be more round trips than the batch has.
 
 use parking_lot::Mutex;
@@ -23,6 +23,10 @@ impl<Connection> Loan<Connection> {
     pub(crate) fn new(connection: Connection) -> Self {
         Self { connection, since: Instant::now() }
     }
+
+    fn is_recent(&self) -> bool {
+        self.since.elapsed() < BUSY
+    }
 }
 
 #[derive(Default)]
@@ -37,7 +41,9 @@ struct State {
 
 impl Spare {
     pub(crate) fn take<Connection: 'static>(&self) -> Option<Loan<Connection>> {
-        Some(*self.0.lock().loan.take()?.downcast().ok()?)
+        let loan = self.0.lock().loan.take()?;
+        // The timer does not run while the process is frozen, or between two `block_on`s.
+        Some(*loan.downcast().ok()?).filter(Loan::is_recent)
     }
 
     /// Only idem's own statements may have run on it, since the pool's hooks will not see it.
@@ -45,7 +51,7 @@ impl Spare {
         let Ok(runtime) = Handle::try_current() else { return };
         let had_timer = {
             let mut state = self.0.lock();
-            if state.loan.is_some() || loan.since.elapsed() >= BUSY {
+            if state.loan.is_some() || !loan.is_recent() {
                 return;
             }
             state.loan = Some(Box::new(loan));
@@ -94,6 +100,15 @@ mod tests {
             spare.clone().keep(loan);
         }
         assert_eq!(started.elapsed(), BUSY);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_connection_that_its_timer_overlooked_is_not_used_again() {
+        let spare = Arc::<Spare>::default();
+        spare.0.lock().has_timer = true;
+        spare.clone().keep(Loan::new(()));
+        sleep(BUSY).await;
+        assert!(spare.take::<()>().is_none());
     }
 
     #[test]

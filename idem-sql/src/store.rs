@@ -1,5 +1,5 @@
 use crate::{
-    Dialect, Pool, Table,
+    Pool, Table,
     batch::MAX_BATCHED_RESPONSE_BYTES,
     checkout::Checkout,
     claim::is_plain,
@@ -48,20 +48,23 @@ pub(crate) enum Access {
 }
 
 impl<P: Pool> Database<P> {
+    /// Never the spare: the application may write on it, and its pool's hooks must see this task.
     pub(crate) async fn checkout(&self, access: Access) -> Result<Checkout<P>, Failure> {
+        // It may be the pool's last connection.
+        drop(self.spare.take::<P::Pooled>());
         let queues = access == Access::Write && self.sql.grammar.locks == Locks::SingleWriter;
         let turn = if queues { Some(self.turn_to_write.clone().lock_owned().await) } else { None };
-        let loan = match self.spare.take() {
-            Some(loan) => loan,
-            None => Loan::new(self.pool.acquire().await.map_err(|error| self.sql.failure(error))?),
-        };
-        Ok(Checkout::new(loan, self.sql.clone(), turn))
+        let pooled = self.pool.acquire().await.map_err(|error| self.sql.failure(error))?;
+        Ok(Checkout::new(Loan::new(pooled), self.sql.clone(), turn))
     }
 
     pub(crate) async fn checkout_for_batch(&self, access: Access) -> Result<Checkout<P>, Failure> {
-        let mut checkout = self.checkout(access).await?;
-        // SQLite's pings cross no network, and its pools often have one connection.
-        if !P::BLOCKS && P::DIALECT != Dialect::Sqlite {
+        let mut checkout = match self.spare.take() {
+            Some(loan) => Checkout::new(loan, self.sql.clone(), None),
+            None => self.checkout(access).await?,
+        };
+        // A single writer queues before it borrows, and its pool's pings cross no network.
+        if !P::BLOCKS && self.sql.grammar.locks != Locks::SingleWriter {
             checkout.leave_in(self.spare.clone());
         }
         Ok(checkout)

@@ -108,7 +108,7 @@ impl<P: Lender> Pool for DieselPool<P> {
         let runtime = Handle::try_current().map_err(DriverError::other)?;
         let mut loan = P::lend(self).await?;
         if Self::depth(&mut loan) != 0 {
-            return Err(error::misconfigured(
+            return Err(DriverError::misconfigured(
                 "the pool's connections are in a test transaction, where only joined calls work",
             ));
         }

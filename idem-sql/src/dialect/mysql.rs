@@ -138,11 +138,13 @@ fn claim(place: Place, ClaimSteps { select, clear, insert }: ClaimSteps) -> Stri
     };
     // The probe answers at once where the insert would queue. Queued duplicates deadlock when the
     // owner rolls back, and the survivor keeps a gap lock that blocks neighbouring keys.
-    // `BEGIN` commits what came before it, which lets go of the probe's own lock. It does not if the
-    // probe's statement also turns autocommit off, and two probes then deadlock on their gap.
+    // `BEGIN` commits what came before it, which lets go of the probe's own lock.
+    // The two `SET`s cannot be one. MySQL would keep that lock, and on MariaDB `NOWAIT` is a lock
+    // timeout of zero for its whole statement, which would be saved as the session's own.
     format!(
-        "SET @idem_probe = ({select} FOR UPDATE NOWAIT), {save}, innodb_lock_wait_timeout = 1; \
-         {clear}BEGIN; {insert}; SET {restore}{more}; {end}"
+        "SET @idem_probe = ({select} FOR UPDATE NOWAIT); \
+         SET {save}, innodb_lock_wait_timeout = 1{more}; \
+         {clear}BEGIN; {insert}; SET {restore}; {end}"
     )
 }
 

@@ -5,7 +5,7 @@ use crate::{
     rig::{self, MySqlRig, Rig, fresh, order, request},
 };
 use idem_core::{Begin, Error, IdempotencyStore, State, StoreErrorKind, mysql::MySqlStore};
-use sqlx::{AssertSqlSafe, Connection, MySqlConnection};
+use sqlx::{AssertSqlSafe, Connection, MySqlConnection, mysql::MySqlPoolOptions};
 use std::time::{Duration, SystemTime};
 
 async fn with_orders(settings: &[&str]) -> MySqlRig {
@@ -169,4 +169,23 @@ async fn time_zone_and_sql_mode_change_nothing() {
     assert!(age < Duration::from_secs(1800));
     lease.complete(()).await.unwrap();
     east.drop_table().await;
+}
+
+#[tokio::test]
+#[ignore = "needs IDEM_MYSQL_URL"]
+async fn the_pools_hook_sees_the_task_that_opens_a_transaction_just_after_a_batch() {
+    tokio::task_local!(static TENANT: i64);
+    let options = MySqlPoolOptions::new().max_connections(1).before_acquire(|connection, _| {
+        let set = sqlx::query("SET @tenant = ?").bind(TENANT.try_get().unwrap_or(0));
+        Box::pin(async move { set.execute(connection).await.map(|_| true) })
+    });
+    let pool = options.connect(&std::env::var("IDEM_MYSQL_URL").unwrap()).await.unwrap();
+    let rig = Rig::new(MySqlStore::new(pool), None).await;
+    let idem = rig.engine();
+    idem.response::<()>(request("key").id()).await.unwrap();
+    let mut tx = TENANT.scope(7, fresh(&idem, "key")).await;
+    let tenant = sqlx::query_scalar::<_, i64>("SELECT CAST(@tenant AS SIGNED)");
+    assert_eq!(tenant.fetch_one(&mut *tx).await.unwrap(), 7);
+    tx.rollback().await.unwrap();
+    rig.drop_table().await;
 }
