@@ -148,11 +148,13 @@ pub(crate) async fn run(shared: Weak<Shared>, mut schedule: watch::Receiver<Sche
     let mut longest_pause = FIRST_SWEEP;
     loop {
         let interval = schedule.borrow_and_update().interval;
-        let pause = interval.map_or(Duration::MAX, |interval| interval.min(longest_pause));
-        match timeout(pause, schedule.changed()).await {
+        let changed = match interval {
+            Some(interval) => timeout(interval.min(longest_pause), schedule.changed()).await,
+            None => Ok(schedule.changed().await),
+        };
+        match changed {
             Ok(Ok(())) => continue,
             Ok(Err(_engine_dropped)) => return,
-            Err(_due) if interval.is_none() => continue,
             Err(_due) => longest_pause = Duration::MAX,
         }
         let mut swept = Swept::default();

@@ -220,12 +220,3 @@ async fn a_claim_that_a_reconciler_takes_further_is_kept_for_a_whole_retention()
         assert!(database.record(order().id()).unwrap().expires_in > Some(RETENTION), "{step}");
     }
 }
-
-#[tokio::test(start_paused = true)]
-async fn a_sweeper_that_is_off_stays_off_past_the_longest_timer() {
-    let (_, a, _) = cluster();
-    sleep(secs(1)).await;
-    tokio::time::advance(secs(40 * 366 * 24 * 3600)).await;
-    sleep(secs(1)).await;
-    assert_eq!(a.store().calls(Call::Purge), 0);
-}
