@@ -46,7 +46,7 @@ pub enum Case {
     Fingerprints,
     /// Purging a million records under live requests. It takes minutes.
     Purge,
-    /// A table of ten million rows beside one of ten thousand. It takes minutes and 15 GB of disk.
+    /// A table of ten million rows beside one that starts with ten thousand. It takes 25 GB of disk.
     LargeTables,
     /// This process's memory over ten million keys, and the bytes that stores keep for a key.
     Footprint,

@@ -1,5 +1,6 @@
 //! Orders in MySQL transactions, beside the hand-written recipe.
 
+use super::leased::firsts;
 use crate::{
     Bench,
     load::{self, CALLERS, Plan},
@@ -47,7 +48,7 @@ pub async fn added_latency(bench: &Bench) -> Result<Vec<Row>> {
 pub async fn orders(bench: &Bench, callers: usize) -> Result<Vec<Row>> {
     let sides = &sides(bench, None).await?[..2];
     Ok(vec![
-        Row::new("mysql-tx-first", Unit::PerSecond, &bench.plan.firsts(sides, callers).await?),
+        firsts(bench, "mysql-tx-first", sides, callers).await?,
         Row::new("mysql-tx-replay", Unit::PerSecond, &bench.plan.replays(sides, callers).await?),
     ])
 }
@@ -82,8 +83,7 @@ pub async fn phases(bench: &Bench) -> Result<Vec<Row>> {
         ("mysql-two-phases", [2, 1].map(|count| ours::phases(mysql.clone(), &body, count))),
         ("postgres-two-phases", [2, 1].map(|count| ours::phases(postgres.clone(), &body, count))),
     ] {
-        let rates = bench.plan.firsts(&[two, one.named("one transaction")], CALLERS).await?;
-        rows.push(Row::new(name, Unit::PerSecond, &rates));
+        rows.push(firsts(bench, name, &[two, one.named("one transaction")], CALLERS).await?);
     }
     Ok(rows)
 }

@@ -66,22 +66,11 @@ async fn large_table_on(
     name: &str,
     [large, small]: [impl IdempotencyStore + Fill; 2],
 ) -> Result<Vec<Row>> {
-    const FEW: &str = "idem on 10,000 rows";
     large.fill(TABLE, 10_000_000, Expiry::Future).await?;
     small.fill(SMALL_TABLE, 10_000, Expiry::Future).await?;
 
-    let mut listings = ["", FEW].map(|name| Samples { name, values: Vec::new() });
-    for _ in 0..100 {
-        for (store, samples) in [&large, &small].into_iter().zip(&mut listings) {
-            let started = Instant::now();
-            store.claims(None, 100).await?;
-            samples.values.push(started.elapsed().as_secs_f64() * 1e3);
-        }
-    }
     let body = body(BODY_BYTES);
-    let sides = [ours::leased(large, &body), ours::leased(small, &body).named(FEW)];
-    Ok(vec![
-        firsts(bench, &format!("{name}-leased-first-10M-rows"), &sides, CALLERS).await?,
-        Row::new(format!("{name}-list-claims-10M-rows"), Unit::Millis, &listings),
-    ])
+    let sides =
+        [ours::leased(large, &body), ours::leased(small, &body).named("idem from 10,000 rows")];
+    Ok(vec![firsts(bench, &format!("{name}-leased-first-10M-rows"), &sides, CALLERS).await?])
 }
