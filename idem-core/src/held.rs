@@ -221,7 +221,8 @@ impl Held {
         let Owner { engine, claim, .. } = &self.owner;
         let update = self.owner.update(self.owner.completion(response.clone()));
         let stored = match engine.update(&update).await {
-            Ok(false) => Box::pin(complete_late(engine, &update, &self.attempt)).await,
+            // After a refusal another response may stand, so the caller's own will not do instead.
+            Ok(false) => Ok(Box::pin(complete_late(engine, &update, &self.attempt)).await?),
             applied => applied.map(|_| Late::Stored),
         };
         match stored {

@@ -88,7 +88,8 @@ impl<S> Lease<S> {
     /// completed the key first, it returns their response instead.
     ///
     /// The work has happened, so a store failure is not an error here: the response is returned,
-    /// and idem keeps the claim and keeps trying in the background.
+    /// and idem keeps the claim and keeps trying in the background. Only if the store refuses the
+    /// response, and then fails to tell which one stands, is that left to a retry.
     pub async fn complete<T: Response>(self, response: T) -> Result<T, Error> {
         let max_bytes = self.held.owner.engine.settings.max_response_bytes;
         let stored = response::encode_response(&response, max_bytes).unwrap_or_else(|error| {

@@ -131,6 +131,16 @@ async fn work_that_succeeds_in_an_outage_gives_its_value_and_is_replayed_later()
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_response_that_was_refused_is_not_given_when_the_one_that_stands_cannot_be_read() {
+    let (_, a, b) = cluster();
+    let overtaken = lease(&a).await;
+    b.complete_ticket(&overtaken.attempt().ticket(), 2).await.unwrap();
+    a.store().next(Call::Get, Fate::Fail);
+    assert_is!(overtaken.complete(1).await, Err(error @ Error::Store(_)) if error.is_retryable());
+    assert_eq!(retry(&a).await.unwrap(), 2);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_response_that_waits_for_the_store_keeps_its_lease() {
     let (_, a, b) = cluster();
     a.store().always(|call| if call == Call::Complete { Fate::Fail } else { Fate::Pass });
