@@ -6,6 +6,7 @@ use std::{
     fs,
     net::TcpListener,
     process::{Child, Command, Stdio},
+    sync::atomic::{AtomicU32, Ordering::Relaxed},
 };
 use tempfile::TempDir;
 
@@ -16,8 +17,13 @@ pub struct Server {
     _directory: TempDir,
 }
 
+/// Below the kernel's own range, from which any connection could take the port before the server
+/// has bound it. No port is given twice.
 fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    static GIVEN: AtomicU32 = AtomicU32::new(0);
+    let next = || 10_000 + (std::process::id() % 97 * 103 + GIVEN.fetch_add(1, Relaxed)) % 10_000;
+    let is_free = |port: &u16| TcpListener::bind(("127.0.0.1", *port)).is_ok();
+    std::iter::repeat_with(|| next() as u16).find(is_free).unwrap()
 }
 
 impl Server {
